@@ -1,0 +1,68 @@
+"""The entry point. A command's module is imported only when that command may run."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from envbuild import __version__
+from envbuild.cli import output
+
+COMMANDS = (
+    "make",
+    "inspect",
+    "matrix",
+    "doctor",
+    "build",
+    "verify",
+    "publish",
+    "download",
+    "export",
+    "job",
+    "refresh",
+    "cache",
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"envbuild {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Pinned, verified LLM engine environments that can run on your GPU and driver.
+
+    Example: envbuild make --gpu "RTX 5090" --driver 580
+    """
+
+
+def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in names:
+        if importlib.util.find_spec(f"envbuild.cli.{name}"):
+            app.command(name)(importlib.import_module(f"envbuild.cli.{name}").command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    args = list(sys.argv[1:] if arguments is None else arguments)
+    name = args[0] if args and args[0] in COMMANDS else None
+    app = build_app([name] if name else COMMANDS)
+    keys = importlib.import_module(f"envbuild.cli.{name}").KEYS if name else ()
+    sys.exit(output.guard(lambda: app(args, "envbuild", standalone_mode=False), keys, "--json" in args))

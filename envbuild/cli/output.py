@@ -1,0 +1,133 @@
+"""Results on stdout, progress on stderr, and the one place where errors become exit codes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from envbuild.errors import EnvbuildError, InputError, SurroundingsError
+from envbuild.formats import to_json
+from envbuild.progress import Progress
+from envbuild.rules.finding import Finding
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+_INTERRUPTED = 130
+
+
+def styled(text: str, colour: str | None = None, bold: bool = False) -> str:
+    """Text with colour, unless NO_COLOR is set. `typer.echo` drops it where no terminal listens."""
+    return text if os.environ.get("NO_COLOR") else typer.style(text, fg=colour, bold=bold or None)
+
+
+def size(count: int) -> str:
+    """A byte count for a person."""
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(to_json(value))
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        label = styled(f"{finding.severity} [{finding.code}]", _COLOURS[finding.severity])
+        typer.echo(f"{label} {finding.message}")
+        if finding.remedy:
+            typer.echo(f"    {finding.remedy}")
+
+
+class TerminalProgress(Progress):
+    """Lines on stderr, with bars for downloads when it is a terminal."""
+
+    def __init__(self) -> None:
+        self._bars: rich.progress.Progress | None = None
+        self._lock = threading.Lock()
+
+    def say(self, message: str) -> None:
+        with self._lock:
+            if self._bars:
+                self._bars.console.out(message, highlight=False)
+            else:
+                typer.echo(message, err=True)
+
+    @contextmanager
+    def transfer(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        if not sys.stderr.isatty():
+            if total and total > 50e6:
+                self.say(f"Downloading {label} ({size(total)})")
+            yield lambda _count: None
+            return
+        with self._lock:
+            bars = self._bars = self._bars or _start_bars()
+            task = bars.add_task(label, total=total)
+        try:
+            yield lambda count: bars.advance(task, count)
+        finally:
+            with self._lock:
+                bars.remove_task(task)
+                if not bars.tasks:
+                    bars.stop()
+                    self._bars = None
+
+
+def _start_bars() -> rich.progress.Progress:
+    from rich import console, progress
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description:.50}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+    )
+    bars.start()
+    return bars
+
+
+def failure_object(error: EnvbuildError, keys: Sequence[str]) -> Mapping[str, object]:
+    """A failure in JSON: the command's keys, null where unknown, and `error`."""
+    return {**dict.fromkeys(keys), **error.partial, "error": {"code": error.code, "message": error.message}}
+
+
+def print_error(error: EnvbuildError) -> None:
+    typer.echo(f"{styled('envbuild:', 'red', bold=True)} {error.message}", err=True)
+
+
+def guard(run: Callable[[], object], keys: Sequence[str], as_json: bool) -> int:
+    """Run a command and return its exit code."""
+    if threading.current_thread() is threading.main_thread():
+        # A cancelled CI job sends SIGTERM; it must clean up as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    error: EnvbuildError
+    try:
+        result = run()
+        return result if isinstance(result, int) else 0
+    except EnvbuildError as caught:
+        error = caught
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
+    except OSError as caught:
+        error = SurroundingsError("os-error", str(caught))
+    except Exception as caught:
+        # typer does not export the base class of its usage errors.
+        if not hasattr(caught, "format_message"):
+            raise
+        if type(caught).__name__ == "NoArgsIsHelpError":
+            typer.echo(caught.format_message(), err=True)
+            return InputError.exit_code
+        error = InputError("usage", f"{caught.format_message()} See --help.")
+    print_error(error)
+    if as_json:
+        print_json(failure_object(error, keys))
+    return error.exit_code

@@ -1,0 +1,55 @@
+"""Faults that no binary shows: the schema of matrices/advisories.toml."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from envbuild.data.conditions import check_ranges, check_requirements
+from envbuild.data.engine import Name, Variable
+from envbuild.formats import Model
+
+
+class Condition(Model, frozen=True):
+    """Every part that is given must hold. `cards` narrows `gpus` when the card's name is known."""
+
+    packages: dict[Name, str] = {}
+    gpus: tuple[str, ...] = ()
+    cards: tuple[str, ...] = ()
+    serve_args: tuple[str, ...] = ()
+    without_flags: tuple[str, ...] = ()
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        check_ranges("packages", *self.packages.values())
+        check_ranges("gpus", *self.gpus)
+        try:
+            re.compile(self.model or "")
+        except re.error as error:
+            raise ValueError(f"`model` is not a regular expression: {error}") from None
+
+
+class Fix(Model, frozen=True):
+    """What `make` applies. With `every_gpu`, a pin that harms no other GPU goes into the shared stack."""
+
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    every_gpu: bool = False
+    env: dict[Variable, str] = {}
+    serve_args: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_requirements("constraints", self.constraints)
+        check_requirements("overrides", self.overrides)
+
+
+class Advisory(Model, frozen=True):
+    id: Name
+    reason: str
+    remedy: str
+    source: str
+    confidence: Literal["confirmed", "likely"]
+    when: Condition
+    fix: Fix = Fix()
+    code: Literal["advisory", "runaway-output"] = "advisory"
+    severity: Literal["error", "warning", "note"] = "error"

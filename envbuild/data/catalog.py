@@ -1,0 +1,132 @@
+"""Loads the shipped data files, then each overlay on top of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from envbuild.data.advisory import Advisory
+from envbuild.data.engine import Engine
+from envbuild.errors import InputError, did_you_mean
+from envbuild.formats import Model, load
+from envbuild.hardware.cuda import CudaRelease, CudaTable
+from envbuild.hardware.gpus import GpuGroup, GpuTable
+from envbuild.paths import shipped_root
+
+T = TypeVar("T")
+
+_FILES = ("gpus", "cuda", "advisories", "system", "signatures", "driver-api", "grid")
+
+
+class _GpuFile(Model, frozen=True):
+    format: int
+    gpu: tuple[GpuGroup, ...] = ()
+
+
+class Toolkit(Model, frozen=True):
+    """How NVIDIA's toolkit is spread over wheels and images."""
+
+    judged_libraries: tuple[str, ...]
+    versioned_sonames: tuple[str, ...]
+    runtime_packages: tuple[str, ...]
+    same_minor: tuple[str, ...]
+    nvcc_requirement: str
+    nvcc_wheels_from: str
+    devel_images: dict[str, str]
+
+
+class _CudaFile(Model, frozen=True):
+    format: int
+    release: tuple[CudaRelease, ...] = ()
+    toolkit: Toolkit | None = None
+
+
+class _AdvisoryFile(Model, frozen=True):
+    format: int
+    advisory: tuple[Advisory, ...] = ()
+
+
+class System(Model, frozen=True):
+    """The default base image, and where shared libraries come from when no wheel has them."""
+
+    base_image: str
+    glibc: str
+    python: str
+    always_present: tuple[str, ...]
+    from_driver: tuple[str, ...]
+    debian: dict[str, str]
+
+
+class _SystemFile(Model, frozen=True):
+    format: int
+    system: System
+
+
+class DriverApi(Model, frozen=True):
+    """Driver API functions by the CUDA version that introduced them."""
+
+    format: int
+    source: str
+    since: dict[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """All written data. `folders` are the matrices folders it came from, the shipped one first."""
+
+    folders: tuple[Path, ...]
+    gpus: GpuTable
+    cuda: CudaTable
+    toolkit: Toolkit
+    system: System
+    engines: dict[str, Engine]
+    advisories: tuple[Advisory, ...]
+
+    def engine(self, name: str) -> Engine:
+        """An engine by its name or its package's."""
+        for engine in self.engines.values():
+            if name.lower().replace("_", "-") in (engine.name, engine.package):
+                return engine
+        hint = did_you_mean(name, self.engines)
+        raise InputError(
+            "unknown-engine", f"Unknown engine {name!r}.{hint} Known: {', '.join(self.engines)}."
+        )
+
+    def read_all(self, filename: str, model: type[T]) -> list[T]:
+        """A data file from each folder that has it, the shipped one first."""
+        return list(_read_all(self.folders, filename, model))
+
+
+def _read_all(folders: Sequence[Path], pattern: str, model: type[T]) -> Iterator[T]:
+    for folder in folders:
+        for path in sorted(folder.glob(pattern)):
+            yield load(path, model)
+
+
+def _check_overlay(folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError("bad-file", f"--matrices {folder} is not a folder.")
+    for path in folder.glob("*.toml"):
+        if path.stem not in _FILES:
+            hint = did_you_mean(path.name, (f"{name}.toml" for name in _FILES))
+            raise InputError("bad-file", f"{path} is not a data file that envbuild reads.{hint}")
+
+
+def load_catalog(overlays: Sequence[Path] = ()) -> Catalog:
+    """The shipped data. In an overlay, an entry with a shipped one's name, id or version replaces it."""
+    for overlay in overlays:
+        _check_overlay(overlay)
+    folders = (shipped_root() / "matrices", *overlays)
+    cuda = list(_read_all(folders, "cuda.toml", _CudaFile))
+    advisories = _read_all(folders, "advisories.toml", _AdvisoryFile)
+    return Catalog(
+        folders=folders,
+        gpus=GpuTable([group for file in _read_all(folders, "gpus.toml", _GpuFile) for group in file.gpu]),
+        cuda=CudaTable(list({r.version: r for file in cuda for r in file.release}.values())),
+        toolkit=[file.toolkit for file in cuda if file.toolkit][-1],
+        system=list(_read_all(folders, "system.toml", _SystemFile))[-1].system,
+        engines={engine.name: engine for engine in _read_all(folders, "engines/*.toml", Engine)},
+        advisories=tuple({a.id: a for file in advisories for a in file.advisory}.values()),
+    )

@@ -1,0 +1,117 @@
+"""What is written down about an engine: the schema of matrices/engines/<name>.toml."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from envbuild.data.conditions import arch_matches, check_ranges, check_requirements, version_matches
+from envbuild.formats import Model
+from envbuild.hardware.arch import Arch
+
+Name = Annotated[str, Meta(pattern=r"\A[a-z0-9][a-z0-9._-]*\Z")]
+Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+Compiler = Literal["c", "nvcc"]
+
+
+class Ranged(Model, frozen=True, kw_only=True):
+    """An entry that holds for some of the engine's versions and some GPUs; by default, for all."""
+
+    versions: str = ""
+    gpus: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_ranges("versions", self.versions)
+        check_ranges("gpus", *self.gpus)
+
+    def holds(self, version: str, arch: Arch | None = None) -> bool:
+        """With no `arch`, whether it holds for this version on at least one GPU."""
+        return version_matches(self.versions, version) and (arch is None or arch_matches(self.gpus, arch))
+
+
+class RequiredLibrary(Ranged, frozen=True, kw_only=True):
+    """Native libraries without which the engine does not serve, as globs on installed paths."""
+
+    paths: tuple[str, ...]
+
+
+class Serve(Ranged, frozen=True, kw_only=True):
+    """How the server starts. `{model}` in `model_args` stands for a hub id or a folder."""
+
+    command: tuple[str, ...]
+    model_args: tuple[str, ...] = ("{model}",)
+    port: int = 8000
+    health: str = "/health"
+
+
+class Alternative(Model, frozen=True):
+    """Flags and variables that let the engine serve without a tool."""
+
+    serve_args: tuple[str, ...] = ()
+    env: dict[Variable, str] = {}
+
+
+class Need(Ranged, frozen=True, kw_only=True):
+    """What the engine needs beside its own wheel. Every entry that holds is applied."""
+
+    extras: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    compilers: tuple[Compiler, ...] = ()
+    without_nvcc: Alternative | None = None
+    apt: tuple[str, ...] = ()
+    env: dict[Variable, str] = {}
+    serve_args: tuple[str, ...] = ()
+    smoke_args: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_requirements("requirements", self.requirements)
+        if self.gpus and (
+            self.extras or self.requirements or self.compilers or self.apt or self.without_nvcc
+        ):
+            raise ValueError("one image serves many GPUs, so `gpus` goes only with `env` and `serve_args`")
+
+
+class Probe(Model, frozen=True):
+    """How `verify` exercises the engine without a GPU."""
+
+    imports: tuple[str, ...] = ()
+    env: dict[Variable, str] = {}
+    cpu_args: tuple[str, ...] | None = None
+
+
+class Variant(Ranged, frozen=True, kw_only=True):
+    """A vendor's build for another CUDA version. `indexes` maps packages to the index that has them."""
+
+    name: Name
+    cuda: str
+    indexes: dict[str, str] = {}
+    files: dict[str, str] = {}
+
+
+class Engine(Model, frozen=True):
+    """An engine. `kernel_packages` hold its native code where its own wheel does not."""
+
+    format: int
+    name: Name
+    package: Name
+    oldest: str
+    serve: Annotated[tuple[Serve, ...], Meta(min_length=1)]
+    device: Literal["cuda", "cpu"] = "cuda"
+    kernel_packages: tuple[Name, ...] = ()
+    probe: Probe = Probe()
+    library: tuple[RequiredLibrary, ...] = ()
+    need: tuple[Need, ...] = ()
+    variant: tuple[Variant, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_ranges("oldest", f">={self.oldest}")
+
+    @property
+    def own_packages(self) -> tuple[str, ...]:
+        return (self.package, *self.kernel_packages)
+
+    def needs(self, version: str) -> list[Need]:
+        """The entries that hold for this version on every GPU."""
+        return [need for need in self.need if need.holds(version) and not need.gpus]

@@ -1,0 +1,1 @@
+"""From a pasted report or a live environment to the cause and a fix."""

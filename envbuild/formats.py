@@ -1,0 +1,63 @@
+"""Typed, versioned TOML and JSON files, with errors that name the file and the key."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from envbuild.errors import InputError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+T = TypeVar("T")
+
+
+class Model(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Base of every value that is read from or written to a file."""
+
+
+def read_text(path: Path) -> str:
+    """A file's text: UTF-8, or UTF-16 with a byte order mark as PowerShell writes it."""
+    try:
+        raw = path.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return raw.decode("utf-16" if wide else "utf-8-sig")
+    except OSError as error:
+        raise InputError("bad-file", f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError("bad-file", f"{path} is not UTF-8 text (byte {error.start}).") from error
+
+
+def load(path: Path, model: type[T], newest_format: int = 1) -> T:
+    """Read a .json or TOML file as `model`, refusing a `format` newer than this release knows."""
+    text = read_text(path)
+    try:
+        raw: Any = msgspec.json.decode(text) if path.suffix == ".json" else tomllib.loads(text)
+        found = raw.get("format") if isinstance(raw, dict) else None
+        if isinstance(found, int) and found > newest_format:
+            raise InputError(
+                "newer-format",
+                f"{path} has format {found}, and this envbuild reads up to {newest_format}. Upgrade envbuild.",
+            )
+        return msgspec.convert(raw, model)
+    except (msgspec.MsgspecError, tomllib.TOMLDecodeError) as error:
+        raise InputError("bad-file", f"{path}: {str(error).replace('`$.', '`')}") from error
+
+
+def to_json(value: object) -> str:
+    """Indented JSON with a final newline."""
+    return msgspec.json.format(msgspec.json.encode(value), indent=2).decode() + "\n"
+
+
+def to_toml(value: Model) -> str:
+    """TOML for a model whose optional fields default to None."""
+    import tomli_w
+
+    return tomli_w.dumps(msgspec.to_builtins(value))

@@ -1,0 +1,1 @@
+"""GPU architectures and names, CUDA releases, drivers and local detection."""

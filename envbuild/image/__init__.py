@@ -1,0 +1,1 @@
+"""Container builders and the container runtime."""

@@ -1,0 +1,1 @@
+"""The derived half of the matrix: load, select, refresh and render."""

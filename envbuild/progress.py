@@ -1,0 +1,21 @@
+"""How the library tells its caller what it is doing. Only the command line prints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Progress:
+    """Reports nothing. Subclass it to show progress; methods may be called from several threads."""
+
+    def say(self, message: str) -> None:
+        """One line on the step that starts now, or one line of a tool's output."""
+
+    @contextmanager
+    def transfer(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """A download of `total` bytes. Yields a function to call with each chunk's length."""
+        yield lambda _count: None
+
+
+SILENT = Progress()

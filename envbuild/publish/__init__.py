@@ -1,0 +1,1 @@
+"""Pushing verified images, with their SBOM, report and catalogue entry."""

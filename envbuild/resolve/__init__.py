@@ -1,0 +1,1 @@
+"""Resolver adapters and the search for the newest sound stack."""

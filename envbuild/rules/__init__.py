@@ -1,0 +1,1 @@
+"""Pure functions from Facts, a Target and data to Findings."""

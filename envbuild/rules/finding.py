@@ -1,0 +1,56 @@
+"""What a rule reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from envbuild.formats import Model
+
+Severity = Literal["error", "warning", "note"]
+Code = Literal[
+    "no-kernel",
+    "driver-too-old",
+    "cuda-mix",
+    "missing-library",
+    "missing-symbol",
+    "glibc-too-old",
+    "file-conflict",
+    "cpu-only-torch",
+    "no-compiler",
+    "unresolvable",
+    "advisory",
+    "checkpoint",
+    "runaway-output",
+]
+
+_RANK = {"error": 0, "warning": 1, "note": 2}
+
+
+class Finding(Model, frozen=True):
+    """`package` is the culprit. With `needs_driver`, the finding holds only below that branch."""
+
+    code: Code
+    severity: Severity
+    message: str
+    remedy: str
+    package: str | None = None
+    needs_driver: int | None = None
+    advisory: str | None = None
+
+
+def on_driver(findings: Iterable[Finding], driver: int | None) -> list[Finding]:
+    """The findings that hold under `driver`, gravest first. With None, under the minimum driver."""
+    findings = list(findings)
+    branch = driver if driver is not None else min_driver(findings) or 0
+    holding = (f for f in findings if f.needs_driver is None or branch < f.needs_driver)
+    return sorted(dict.fromkeys(holding), key=lambda finding: _RANK[finding.severity])
+
+
+def min_driver(findings: Iterable[Finding]) -> int | None:
+    """The lowest branch under which no driver-dependent error holds."""
+    return max((f.needs_driver for f in errors(findings) if f.needs_driver), default=None)
+
+
+def errors(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]

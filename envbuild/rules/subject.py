@@ -1,0 +1,36 @@
+"""The set of wheels under judgement, and what is known of its surroundings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from envbuild.data.engine import Engine
+from envbuild.wheels.facts import Facts
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A lock, one wheel, or what a report shows of an environment.
+
+    `wheels` is keyed by normalised name. `other_versions` names packages that are there but whose
+    Facts are not at hand. Absence is held against the set only if it is `complete`.
+    `system_libraries` are the sonames that the system supplies, None if unknown.
+    """
+
+    wheels: Mapping[str, Facts]
+    other_versions: Mapping[str, str] = field(default_factory=dict)
+    complete: bool = False
+    engine: Engine | None = None
+    glibc: str | None = None
+    system_libraries: frozenset[str] | None = None
+    serve_args: tuple[str, ...] = ()
+    model: str | None = None
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {**self.other_versions, **{name: facts.version for name, facts in self.wheels.items()}}
+
+    @property
+    def engine_version(self) -> str | None:
+        return self.versions.get(self.engine.package) if self.engine else None

@@ -1,0 +1,1 @@
+"""A stack's record, lock formats, build context and verification reports."""

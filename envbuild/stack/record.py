@@ -1,0 +1,148 @@
+"""The stack record, lockfiles/<stack>.toml: everything that later commands need to know of a stack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from envbuild.data.engine import Compiler, Name, Probe, Variable
+from envbuild.formats import Model
+from envbuild.hardware.gpus import Platform
+from envbuild.rules.finding import Finding
+
+RECORD_FORMAT = 1
+
+Group = Literal["cuda", "torch", "large", "rest", "engine", "extra"]
+GROUPS: tuple[Group, ...] = ("cuda", "torch", "large", "rest", "engine", "extra")
+"""Install order, from slow-changing to fast-changing."""
+
+
+class Pin(Model, frozen=True):
+    """The one wheel that was inspected. `source` is set when it is not from the default index."""
+
+    name: str
+    version: str
+    filename: str
+    sha256: str
+    size: int
+    unpacked: int
+    group: Group
+    license: str | None = None
+    source: str | None = None
+    """A simple index's URL, or a wheel's own (ending in .whl). Never holds credentials."""
+    overwrites: tuple[str, ...] = ()
+    """Packages that write one of its paths with other bytes. It must be installed after them."""
+
+
+class Inputs(Model, frozen=True):
+    """What the user asked for beyond engine, Python and platform."""
+
+    extras: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    base_image: str | None = None
+    variant: str | None = None
+
+
+class Applied(Model, frozen=True):
+    """An advisory whose fix is in the stack."""
+
+    id: str
+    change: str
+    reason: str
+    source: str
+    confidence: str
+
+
+class Runtime(Model, frozen=True):
+    """What the image must hold and how its server starts, on every GPU."""
+
+    command: tuple[str, ...]
+    model_args: tuple[str, ...]
+    port: int
+    health: str
+    env: dict[Variable, str] = {}
+    smoke_args: tuple[str, ...] = ()
+    """Flags that keep `verify`'s own small model small; not used with the user's model."""
+    compilers: tuple[Compiler, ...] = ()
+    cuda_home: str | None = None
+    """The folder under site-packages whose bin/ has nvcc, when wheels supply it."""
+    toolkit_image: str | None = None
+    """The image to copy nvcc from, when no wheel supplies it."""
+    system_packages: tuple[str, ...] = ()
+    """Debian packages that the wheels need. The default base has them all."""
+    probe: Probe = Probe()
+
+
+class Support(Model, frozen=True):
+    """The stack on one architecture. `findings` include those that hold only below some driver."""
+
+    min_driver: int | None = None
+    max_driver: int | None = None
+    serve_args: tuple[str, ...] = ()
+    env: dict[Variable, str] = {}
+    libraries: tuple[str, ...] = ()
+    """Native libraries required there, as paths under site-packages."""
+    findings: tuple[Finding, ...] = ()
+
+
+class Record(Model, frozen=True, kw_only=True):
+    """`archs` has a key (`sm_120`, `cpu`) for each architecture that the binaries cover."""
+
+    format: int
+    name: Name
+    stack_id: str
+    engine: str
+    package: str
+    version: str
+    cuda: str | None = None
+    python: str
+    platform: Platform
+    base_image: str
+    cutoff: str
+    """No file uploaded after this instant (RFC 3339) was considered, except for `after_cutoff`."""
+    after_cutoff: tuple[str, ...] = ()
+    inputs: Inputs = Inputs()
+    advisories: tuple[Applied, ...] = ()
+    runtime: Runtime
+    files: dict[str, str] = {}
+    """Each generated file, relative to the output folder, with its sha256."""
+    findings: tuple[Finding, ...] = ()
+    """Warnings and notes that hold on every architecture."""
+    archs: dict[str, Support]
+    wheels: tuple[Pin, ...]
+
+    @property
+    def download_size(self) -> int:
+        return sum(pin.size for pin in self.wheels)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {pin.name: pin.version for pin in self.wheels}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A record on disk. `root` holds its lockfiles/ and dockerfiles/."""
+
+    record: Record
+    root: Path
+
+    @property
+    def record_file(self) -> Path:
+        return self.root / "lockfiles" / f"{self.record.name}.toml"
+
+    @property
+    def lockfile(self) -> Path:
+        return self.record_file.with_suffix(".txt")
+
+    @property
+    def context(self) -> Path:
+        return self.root / "dockerfiles" / self.record.name
+
+    @property
+    def dockerfile(self) -> Path:
+        return self.context / "Dockerfile"

@@ -1,0 +1,1 @@
+"""The levels loaded and served, and what explains a failure."""

@@ -1,0 +1,1 @@
+"""Index access, and the readers that turn a wheel into Facts."""

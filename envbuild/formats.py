@@ -44,7 +44,7 @@ def load(path: Path, model: type[T], newest_format: int = 1) -> T:
         if isinstance(found, int) and found > newest_format:
             raise InputError(
                 "newer-format",
-                f"{path} has format {found}, and this envbuild reads up to {newest_format}. Upgrade envbuild.",
+                f"{path} has format {found}; this envbuild reads up to {newest_format}. Upgrade envbuild.",
             )
         return msgspec.convert(raw, model)
     except (msgspec.MsgspecError, tomllib.TOMLDecodeError) as error:

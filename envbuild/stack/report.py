@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 from envbuild.formats import Model, load
+from envbuild.rules.finding import Finding
 
 REPORT_FORMAT = 1
 
 Level = Literal["inspected", "loaded", "served"]
 LEVELS: tuple[Level, ...] = ("inspected", "loaded", "served")
+Status = Literal["passed", "failed", "skipped"]
 
 
 class Check(Model, frozen=True):
+    """`gpu` is None for a check that holds for every architecture. Only a failure has a `log`."""
+
     name: str
-    status: Literal["passed", "failed", "skipped"]
+    status: Status
     detail: str
     gpu: str | None = None
     seconds: float | None = None
+    signal: str | None = None
+    log: str | None = None
+    causes: tuple[Finding, ...] = ()
+
+
+class Serving(Model, frozen=True):
+    """One run of the server: the hardware that it ran on, and how fast."""
+
+    gpu: str | None = None
+    gpu_name: str | None = None
+    driver: str | None = None
+    startup_seconds: float | None = None
+    tokens_per_second: float | None = None
 
 
 class Report(Model, frozen=True, kw_only=True):
@@ -31,6 +50,7 @@ class Report(Model, frozen=True, kw_only=True):
     created: str
     levels: dict[str, Level]
     checks: tuple[Check, ...]
+    required: Level = "served"
     base_image: str | None = None
     stand_in_base: bool = False
     """The image was built on another base than the record names, so it raises no cell."""
@@ -38,9 +58,41 @@ class Report(Model, frozen=True, kw_only=True):
     gpu_name: str | None = None
     driver: str | None = None
     model: str | None = None
+    own_setup: tuple[str, ...] = ()
+    """The user's --model, --serve-arg and --env options, without secrets."""
+    servings: tuple[Serving, ...] = ()
+
+    @property
+    def level(self) -> Level:
+        return lowest(self.levels.values())
+
+
+def lowest(levels: Iterable[Level]) -> Level:
+    return min(levels, key=LEVELS.index, default="inspected")
+
+
+def reaches(level: Level, required: Level) -> bool:
+    return LEVELS.index(level) >= LEVELS.index(required)
+
+
+def report_path(root: Path, report: Report) -> Path:
+    """A run replaces only the report of the same image, GPUs, required level and set-up."""
+    gpus = "+".join(report.levels) if len(report.levels) < 3 else _digest(report.levels)
+    parts = [report.stack, report.image_id.rpartition(":")[2][:12], gpus, f"for-{report.required}"]
+    if report.own_setup:
+        parts.append(_digest(report.own_setup))
+    return root / "reports" / f"{'-'.join(parts)}.json"
+
+
+def _digest(words: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(words).encode()).hexdigest()[:8]
+
+
+def read_report(path: Path) -> Report:
+    return load(path, Report, REPORT_FORMAT)
 
 
 def read_reports(root: Path) -> list[Report]:
     """Every report under `root`/reports, oldest first."""
-    reports = [load(path, Report, REPORT_FORMAT) for path in sorted((root / "reports").glob("*.json"))]
+    reports = [read_report(path) for path in sorted((root / "reports").glob("*.json"))]
     return sorted(reports, key=lambda report: report.created)

@@ -1,0 +1,74 @@
+"""What the user asks of a verification."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from envbuild.errors import InputError
+from envbuild.stack.report import Level
+
+DEFAULT_TIMEOUT = 3600.0
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    """With no `gpus`: the detected ones that the stack covers, else all that it covers."""
+
+    gpus: tuple[str, ...] = ()
+    image: str | None = None
+    require: Level = "served"
+    model: str | None = None
+    serve_args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    timeout: float = DEFAULT_TIMEOUT
+
+
+def parse_options(
+    *,
+    gpus: Sequence[str] | None = None,
+    image: str | None = None,
+    require: Level = "served",
+    model: str | None = None,
+    serve_args: Sequence[str] | None = None,
+    env: Sequence[str] | None = None,
+    timeout: float | None = None,
+) -> VerifyOptions:
+    """Options as they are typed on the command line."""
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise InputError("usage", "--timeout must be a number of seconds above 0.")
+    return VerifyOptions(
+        gpus=tuple(gpus or ()),
+        image=image,
+        require=require,
+        model=model,
+        serve_args=tuple(word for text in serve_args or () for word in _words(text)),
+        env=dict(map(_variable, env or ())),
+        timeout=timeout or DEFAULT_TIMEOUT,
+    )
+
+
+def _words(text: str) -> list[str]:
+    """`--tp 4` is two words. A value alone, or one in JSON, keeps its spaces and quotes."""
+    match = re.fullmatch(r"(-[\w.-]+)\s+(.*)", text.strip(), re.DOTALL)
+    if not match:
+        return [text]
+    if match[2].startswith(("{", "[")):
+        return [match[1], match[2]]
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InputError("usage", f"--serve-arg {match[1]} ...: {str(error).lower()}.") from None
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, given, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise InputError("usage", f"--env takes NAME=VALUE or NAME, and {name!r} is not a variable's name.")
+    if not given and name not in os.environ:
+        raise InputError("usage", f"--env {name} passes your own {name} on, but it is not set.")
+    return name, value if given else os.environ[name]

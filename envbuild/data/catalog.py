@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,6 +33,7 @@ class Toolkit(Model, frozen=True):
     versioned_sonames: tuple[str, ...]
     runtime_packages: tuple[str, ...]
     same_minor: tuple[str, ...]
+    nvcc_parts: tuple[str, ...]
     nvcc_requirement: str
     nvcc_wheels_from: str
     devel_images: dict[str, str]
@@ -93,6 +95,12 @@ class Catalog:
         raise InputError(
             "unknown-engine", f"Unknown engine {name!r}.{hint} Known: {', '.join(self.engines)}."
         )
+
+    @cached_property
+    def driver_api(self) -> dict[str, str]:
+        """Each driver API function, with the CUDA version that introduced it."""
+        files = self.read_all("driver-api.toml", DriverApi)
+        return {name: cuda for file in files for cuda, names in file.since.items() for name in names}
 
     def read_all(self, filename: str, model: type[T]) -> list[T]:
         """A data file from each folder that has it, the shipped one first."""

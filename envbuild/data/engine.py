@@ -31,7 +31,10 @@ class Ranged(Model, frozen=True, kw_only=True):
 
 
 class RequiredLibrary(Ranged, frozen=True, kw_only=True):
-    """Native libraries without which the engine does not serve, as globs on installed paths."""
+    """Native libraries without which the engine does not serve, as globs on installed paths.
+
+    Every library that matches is required, and a whole stack must have at least one.
+    """
 
     paths: tuple[str, ...]
 

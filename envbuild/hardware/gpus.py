@@ -19,8 +19,10 @@ class GpuGroup(Model, frozen=True):
     """Cards of one architecture that share a CPU platform and a driver range."""
 
     arch: str
-    generation: str
     names: tuple[str, ...]
+    generation: str = ""
+    first_cuda: str | None = None
+    own_cubins_before: str | None = None
     platform: Platform = "x86_64"
     first_driver: int | None = None
     last_driver: int | None = None
@@ -57,6 +59,10 @@ class GpuTable:
             _tokens(name): Gpu(Arch.named(g.arch), name, g.platform, g.first_driver, g.last_driver)
             for g in groups
             for name in g.names
+        }
+        self.first_cuda = {Arch.named(g.arch): g.first_cuda for g in groups if g.first_cuda}
+        self.own_cubins_before = {
+            Arch.named(g.arch): g.own_cubins_before for g in groups if g.own_cubins_before
         }
         self.archs = sorted({Arch.named(group.arch) for group in groups})
 

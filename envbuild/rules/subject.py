@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from envbuild.data.catalog import Catalog
 from envbuild.data.engine import Engine
+from envbuild.rules.requirements import cuda_pinned_by, minor_of
 from envbuild.wheels.facts import Facts
 
 
@@ -34,3 +36,13 @@ class Subject:
     @property
     def engine_version(self) -> str | None:
         return self.versions.get(self.engine.package) if self.engine else None
+
+    def cuda(self, catalog: Catalog) -> str | None:
+        """The CUDA runtime in use (major.minor): the one installed for torch's major version, else its pin."""
+        versions = self.versions
+        installed = [
+            minor_of(versions[name]) for name in catalog.toolkit.runtime_packages if name in versions
+        ]
+        pinned = cuda_pinned_by(self.wheels["torch"], catalog) if "torch" in self.wheels else None
+        same_major = (cuda for cuda in installed if not pinned or cuda.split(".")[0] == pinned.split(".")[0])
+        return next(same_major, pinned)

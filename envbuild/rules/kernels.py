@@ -1,0 +1,109 @@
+"""`no-kernel` and `cpu-only-torch`, and `driver-too-old` for code that only PTX supplies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from envbuild.data.catalog import Catalog
+from envbuild.hardware.arch import Arch, cubin_runs, ptx_runs, split_target
+from envbuild.hardware.cuda import numbers
+from envbuild.rules.finding import Finding, Severity
+from envbuild.rules.linkage import Linkage, Placed
+from envbuild.rules.subject import Subject
+from envbuild.wheels.facts import CodeSet, Library
+
+
+def general_set(library: Library) -> CodeSet | None:
+    """The containers built for every GPU: those spanning the most major architectures, then the most.
+
+    A library mixes these with single-architecture kernels, so neither the union of its targets nor
+    its most frequent set says which GPUs it serves.
+    """
+    return max(
+        library.code,
+        key=lambda code: (len({split_target(target)[0].major for target in code.cubins}), code.count),
+        default=None,
+    )
+
+
+def describe(code: CodeSet) -> str:
+    cubins = ", ".join(f"sm_{target}" for target in code.cubins) or "no cubins"
+    ptx = ", ".join(f"compute_{target}" for target in code.ptx)
+    return f"{cubins} and {f'PTX for {ptx}' if ptx else 'no PTX'}"
+
+
+class _Reach:
+    """How a set of containers reaches one GPU."""
+
+    def __init__(self, arch: Arch, cuda: str | None, catalog: Catalog) -> None:
+        self.arch = arch
+        self._jetsons = catalog.gpus.own_cubins_before
+        self._own_only = arch in self._jetsons and numbers(cuda or "0") < numbers(self._jetsons[arch])
+
+    def by_cubin(self, code: CodeSet) -> bool:
+        built = [split_target(target)[0] for target in code.cubins if cubin_runs(target, self.arch)]
+        return self.arch in built or (not self._own_only and any(a not in self._jetsons for a in built))
+
+    def by_ptx(self, code: CodeSet) -> str | None:
+        """The ISA version that the driver must compile, if nothing but PTX reaches the GPU."""
+        usable = [isa for target, isa in code.ptx.items() if ptx_runs(target, self.arch)]
+        return min(usable, key=numbers) if usable and not self.by_cubin(code) else None
+
+    def at_all(self, code: CodeSet) -> bool:
+        return self.by_cubin(code) or self.by_ptx(code) is not None
+
+
+def kernel_findings(subject: Subject, links: Linkage, arch: Arch, catalog: Catalog) -> Iterator[Finding]:
+    torch = subject.wheels.get("torch")
+    if torch and not any(library.code or library.unreadable for library in torch.libraries):
+        yield Finding(
+            "cpu-only-torch",
+            "error",
+            f"{torch.filename} holds no CUDA code, so it cannot use {arch}.",
+            "Use a torch release whose wheel for this platform is built with CUDA.",
+            "torch",
+        )
+    reach = _Reach(arch, subject.cuda(catalog), catalog)
+    for placed in links.judged:
+        yield from _judge_library(placed, reach, catalog)
+    lacking = [p for p in links.optional if (code := general_set(p.library)) and not reach.at_all(code)]
+    if lacking:
+        names = ", ".join(sorted({p.library.filename.split(".")[0] for p in lacking}))
+        yield Finding(
+            "no-kernel",
+            "note",
+            f"Optional libraries of {lacking[0].wheel.name} have no kernels for {arch}: {names}.",
+            "",
+            lacking[0].wheel.name,
+        )
+
+
+def _judge_library(placed: Placed, reach: _Reach, catalog: Catalog) -> Iterator[Finding]:
+    name, arch = placed.wheel.name, reach.arch
+    if why := placed.library.unreadable:
+        message = f"Whether {placed} runs on {arch} is unknown: its device code cannot be read ({why})."
+        remedy = f"Check it with cuobjdump; if it is sound, pass --allow no-kernel:{name}."
+        yield Finding("no-kernel", "error", message, remedy, name)
+        return
+    general = general_set(placed.library)
+    if general is None:
+        return
+    if not reach.at_all(general):
+        message = f"{placed} has no kernels for {arch}: it holds {describe(general)}."
+        yield Finding("no-kernel", "error", message, f"Use a release of {name} built for {arch}.", name)
+        return
+
+    def jit(severity: Severity, what: str, isa: str) -> Finding:
+        branch = catalog.cuda.driver_for_ptx(isa)
+        message = f"{what} {arch} only as PTX {isa}, which needs driver {branch} or newer."
+        remedy = f"Use driver {branch} or newer, or a release of {name} built with an older CUDA."
+        return Finding("driver-too-old", severity, message, remedy, name, branch)
+
+    if isa := reach.by_ptx(general):
+        yield jit("error", f"{placed} reaches", isa)
+        return
+    others = [code for code in placed.library.code if code is not general]
+    if by_ptx := [(code.count, isa) for code in others if (isa := reach.by_ptx(code))]:
+        share = f"{sum(count for count, _ in by_ptx)} of {sum(code.count for code in others)}"
+        newest = max((isa for _, isa in by_ptx), key=numbers)
+        yield jit("warning", f"{share} specialised kernel files of {placed} reach", newest)

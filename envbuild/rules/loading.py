@@ -1,0 +1,86 @@
+"""`missing-library`, `glibc-too-old`, and `missing-symbol` for torch's ABI."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from envbuild.data.catalog import Catalog
+from envbuild.hardware.cuda import numbers
+from envbuild.rules.finding import Finding
+from envbuild.rules.linkage import Linkage, Placed
+from envbuild.rules.requirements import exact_version, parse_all
+from envbuild.rules.subject import Subject
+
+
+def outside_libraries(links: Linkage, catalog: Catalog) -> dict[str, Placed]:
+    """The sonames that neither the wheels, the driver nor every Linux supplies, each with one user."""
+    given = {*catalog.system.always_present, *catalog.system.from_driver}
+    wanted = ((soname, placed) for placed in reversed(links.loaded) for soname in placed.library.needs)
+    return {soname: placed for soname, placed in wanted if soname not in given and not links.provides(soname)}
+
+
+def library_findings(subject: Subject, links: Linkage, catalog: Catalog) -> Iterator[Finding]:
+    for soname, placed in outside_libraries(links, catalog).items():
+        if soname in (subject.system_libraries or ()):
+            continue
+        name = placed.wheel.name
+        if package := catalog.system.debian.get(soname):
+            yield Finding(
+                "missing-library",
+                "note" if subject.system_libraries is None else "error",
+                f"{placed} needs {soname} from the system.",
+                f"Install the Debian package {package}.",
+                name,
+            )
+        elif subject.complete:
+            message = f"{placed} needs {soname}, which no wheel of the set supplies."
+            yield Finding("missing-library", "error", message, f"Add the package that has {soname}.", name)
+    if subject.complete and subject.engine and subject.engine.package in subject.wheels:
+        for entry in links.unmatched:
+            name = subject.engine.package
+            yield Finding(
+                "missing-library",
+                "error",
+                f"{name} {subject.engine_version} needs {' or '.join(entry.paths)}, and no wheel holds it.",
+                f"If this release renamed the library, correct engines/{subject.engine.name}.toml.",
+                name,
+            )
+
+
+def glibc_findings(subject: Subject, links: Linkage) -> Iterator[Finding]:
+    if subject.glibc is None:
+        return
+    too_new = [p for p in links.loaded if numbers(p.library.glibc or "0") > numbers(subject.glibc)]
+    for placed in {
+        p.wheel.name: p for p in sorted(too_new, key=lambda p: numbers(p.library.glibc or ""))
+    }.values():
+        yield Finding(
+            "glibc-too-old",
+            "error",
+            f"{placed} needs GLIBC_{placed.library.glibc}, and the system has {subject.glibc}.",
+            f"Use a system or base image with glibc {placed.library.glibc} or newer.",
+            placed.wheel.name,
+        )
+
+
+def symbol_findings(subject: Subject, links: Linkage) -> Iterator[Finding]:
+    torch = subject.wheels.get("torch")
+    if torch is None or torch.is_summary:
+        return
+    exporters = [*torch.libraries, *(placed.library for placed in links.loaded if placed.wheel is not torch)]
+    for placed in links.engine:
+        missing = set(placed.library.torch_imports)
+        for library in exporters:
+            if missing:
+                missing.difference_update(library.torch_exports)
+        if missing:
+            pins = [exact_version(r) for r in parse_all(placed.wheel.requires) if r.name == "torch"]
+            pin = next((pin for pin in pins if pin and pin != torch.version), None)
+            yield Finding(
+                "missing-symbol",
+                "error",
+                f"{placed} imports {len(missing)} symbols that torch {torch.version} lacks, "
+                f"such as {min(missing, key=lambda symbol: (len(symbol), symbol))}.",
+                f"Use {f'torch {pin}, which' if pin else 'the torch that'} {placed.wheel.name} was built against.",
+                "torch",
+            )

@@ -1,0 +1,115 @@
+"""Finds, reads and writes a stack's files under an output folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from envbuild.errors import InputError, did_you_mean
+from envbuild.formats import load, to_toml
+from envbuild.paths import shipped_root
+from envbuild.stack.context import Sealed, text_hash
+from envbuild.stack.record import RECORD_FORMAT, Record, Stack
+from envbuild.stack.transaction import finish_interrupted, transaction
+
+BASES_FILE = "bases.toml"
+
+
+def stacks_in(root: Path) -> list[Path]:
+    """The records under `root`, by name."""
+    records = (root / "lockfiles").glob("*.toml")
+    return sorted(path for path in records if path.name != BASES_FILE and not path.name.startswith("pylock."))
+
+
+def _owns(record: Record, path: str) -> bool:
+    parts = PurePosixPath(path).parts
+    in_context = parts[:2] == ("dockerfiles", record.name) and ".." not in parts and "\\" not in path
+    return in_context or path == f"lockfiles/{record.name}.txt"
+
+
+def read_stack(record_path: Path) -> Stack:
+    record = load(record_path, Record, RECORD_FORMAT)
+    if stray := [path for path in record.files if not _owns(record, path)]:
+        raise InputError("bad-file", f"{record_path} lists {stray[0]}, which is not a file of {record.name}.")
+    folder = record_path.parent
+    return Stack(record, folder.parent if folder.name == "lockfiles" else folder.resolve().parent)
+
+
+def find_stack(name_or_path: str | Path, out: Path) -> Stack:
+    """A record's or lock's path, else a name under `out`, else a shipped stack's name."""
+    finish_interrupted(out)
+    path = Path(name_or_path)
+    if path.suffix in (".toml", ".txt") and path.with_suffix(".toml").is_file():
+        return read_stack(path.with_suffix(".toml"))
+    known = {record.stem: record for root in (shipped_root(), out) for record in stacks_in(root)}
+    if record := known.get(str(name_or_path)):
+        return read_stack(record)
+    hint = did_you_mean(path.name, known) or " `envbuild make` writes one."
+    raise InputError(
+        "unknown-stack", f"No stack {str(name_or_path)!r} in {out / 'lockfiles'} or shipped.{hint}"
+    )
+
+
+def _text_on_disk(path: Path) -> str | None:
+    """A generated file's text, whichever line endings git gave it."""
+    try:
+        return path.read_bytes().decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def load_sealed(stack: Stack) -> Sealed:
+    """The stack's files as they are on disk. They must be the ones that its id stands for."""
+    files = {}
+    for path, digest in stack.record.files.items():
+        text = _text_on_disk(stack.root / path)
+        if text is None or text_hash(text) != digest:
+            raise InputError(
+                "edited-file",
+                f"{stack.root / path} {'is missing' if text is None else 'was edited'}, so the files are no "
+                f"longer stack {stack.record.name}. `envbuild make --force` writes them again.",
+            )
+        files[path] = text
+    return Sealed(stack.record, files)
+
+
+def _refuse_edits(root: Path, paths: Iterable[str], generated: Iterable[Record]) -> None:
+    known = {entry for record in generated for entry in record.files.items()}
+    texts = ((path, _text_on_disk(root / path)) for path in sorted(paths))
+    edited = [
+        str(root / path) for path, text in texts if text is not None and (path, text_hash(text)) not in known
+    ]
+    if edited:
+        raise InputError(
+            "edited-file",
+            f"Edited since envbuild wrote it: {', '.join(edited)}. Nothing was changed. "
+            "Move your version away, choose another --out, or overwrite it with --force.",
+        )
+
+
+def _previous(stack: Stack, force: bool) -> list[Record]:
+    try:
+        return [read_stack(stack.record_file).record] if stack.record_file.exists() else []
+    except InputError as error:
+        if force:
+            return []
+        raise InputError(error.code, f"{error.message} --force overwrites it.") from error
+
+
+def write_stack(sealed: Sealed, out: Path, force: bool = False) -> Stack:
+    """Write all of a stack's files or none. Without `force`, a file that the user edited stops it."""
+    stack = Stack(sealed.record, out)
+    with transaction(out) as commit:
+        previous = _previous(stack, force)
+        obsolete = {path for record in previous for path in record.files} - set(sealed.files)
+        if not force:
+            _refuse_edits(out, {*sealed.files, *obsolete}, [sealed.record, *previous])
+        files = {**sealed.files, f"lockfiles/{sealed.record.name}.toml": to_toml(sealed.record)}
+        commit({path: text for path, text in files.items() if _text_on_disk(out / path) != text}, obsolete)
+    return stack
+
+
+def remove_stack(stack: Stack) -> None:
+    """Delete the record and the files that it lists. Anything else in its folders stays."""
+    with transaction(stack.root) as commit:
+        commit({}, [f"lockfiles/{stack.record.name}.toml", *stack.record.files])

@@ -1,0 +1,106 @@
+"""Changes several files under one folder as a whole, one process at a time.
+
+New files are written to a staging folder first, so a full disk changes nothing. Writing the journal
+commits them. Only renames follow, and if a kill interrupts those, the next run finishes them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from envbuild.errors import SurroundingsError
+from envbuild.files import write_atomic
+from envbuild.formats import Model, load, to_json
+
+_STAGING = ".envbuild-staging"
+_JOURNAL = "journal.json"
+
+Commit = Callable[[Mapping[str, str], Iterable[str]], None]
+"""Takes the files to write, in order, and the paths to delete; both relative to the folder."""
+
+
+class _Journal(Model, frozen=True):
+    format: int
+    write: tuple[str, ...]
+    delete: tuple[str, ...]
+
+
+@contextlib.contextmanager
+def _exclusive(root: Path) -> Iterator[None]:
+    """Locks the folder itself, which leaves no file behind and ends with the process."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(root, os.O_RDONLY)
+    try:
+        # NFS cannot lock a folder.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _apply(root: Path) -> None:
+    """Carry out a committed change, or drop one that was not committed."""
+    staging = root / _STAGING
+    if (staging / _JOURNAL).is_file():
+        journal = load(staging / _JOURNAL, _Journal)
+        for number, path in enumerate(journal.write):
+            if (staging / str(number)).exists():
+                (root / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(staging / str(number), root / path)
+        for path in journal.delete:
+            (root / path).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                for folder in list(Path(path).parents)[:-2]:
+                    (root / folder).rmdir()
+    shutil.rmtree(staging, ignore_errors=True)
+
+
+def _commit(root: Path, write: Mapping[str, str], delete: Iterable[str]) -> None:
+    journal = _Journal(1, tuple(write), tuple(delete))
+    if not journal.write and not journal.delete:
+        return
+    staging = root / _STAGING
+    try:
+        staging.mkdir()
+        for number, (path, text) in enumerate(write.items()):
+            (staging / str(number)).write_bytes(text.encode())
+            _check_writable(root / path)
+        write_atomic(staging / _JOURNAL, to_json(journal))
+    finally:
+        _apply(root)
+
+
+def _check_writable(path: Path) -> None:
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise SurroundingsError("cannot-write", f"Cannot write {path}: {folder} is not a writable folder.")
+
+
+@contextlib.contextmanager
+def transaction(root: Path) -> Iterator[Commit]:
+    """Holds the folder against other runs, and yields the function that changes it."""
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with _exclusive(root):
+            _apply(root)
+            yield functools.partial(_commit, root)
+    except OSError as error:
+        raise SurroundingsError("cannot-write", f"Cannot write under {root}: {error.strerror}.") from error
+
+
+def finish_interrupted(root: Path) -> None:
+    """Wait for a change in progress, or finish one that was killed. Reading is consistent afterwards."""
+    if (root / _STAGING).exists():
+        with transaction(root):
+            pass

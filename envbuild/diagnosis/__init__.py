@@ -1,0 +1,1 @@
+"""What logs, answers and model folders say went wrong. `verify` and `doctor` share it."""

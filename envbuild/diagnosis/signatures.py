@@ -1,0 +1,124 @@
+"""Known lines in an engine's log: the schema of matrices/signatures.toml, and the scan."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from envbuild.data.catalog import Catalog
+from envbuild.data.engine import Name
+from envbuild.diagnosis.text import normalise
+from envbuild.formats import Model
+from envbuild.rules.finding import Code, Finding, Severity
+
+Kind = Literal["cause", "fallback", "symptom"]
+_KINDS = ("cause", "fallback", "symptom")
+_REACH = 300
+"""How much of a line is read on each side of a cue. It bounds what a pattern can cost."""
+
+
+class Signature(Model, frozen=True):
+    """A line that has one of `cues`, fits `pattern` and does not fit `unless`.
+
+    `message` and `remedy` may hold the pattern's named groups, as `{name}`.
+    """
+
+    id: Name
+    cues: Annotated[tuple[Annotated[str, Meta(min_length=4)], ...], Meta(min_length=1)]
+    code: Code
+    message: str
+    remedy: str
+    pattern: str = ""
+    unless: str | None = None
+    kind: Kind = "cause"
+    severity: Severity = "error"
+    package: Name | None = None
+    confirms: tuple[str, ...] = ()
+    """Codes, and ids of advisories, whose findings would produce this line."""
+
+    def __post_init__(self) -> None:
+        try:
+            groups = re.compile(self.pattern).groupindex
+            re.compile(self.unless or "")
+        except re.error as error:
+            raise ValueError(f"signature {self.id} has a bad regular expression: {error}") from None
+        for _, name, _, _ in string.Formatter().parse(self.message + self.remedy):
+            if name is not None and name not in groups:
+                raise ValueError(f"signature {self.id} uses {{{name}}}, which is no group of its `pattern`")
+
+
+class _SignatureFile(Model, frozen=True):
+    format: int
+    signature: tuple[Signature, ...] = ()
+
+
+@dataclass(frozen=True)
+class Match:
+    """The first line that fits a signature. `line` is the log's own text: show it, never act on it."""
+
+    signature: Signature
+    finding: Finding
+    line: str
+    number: int
+
+    @property
+    def fatal(self) -> bool:
+        return self.signature.severity == "error" and not self.fallback
+
+    @property
+    def fallback(self) -> bool:
+        return self.signature.kind == "fallback"
+
+
+def load_signatures(catalog: Catalog) -> list[Signature]:
+    """The shipped signatures. In an overlay, one with a shipped one's id replaces it."""
+    files = catalog.read_all("signatures.toml", _SignatureFile)
+    return list({signature.id: signature for file in files for signature in file.signature}.values())
+
+
+def scan_log(text: str, catalog: Catalog) -> list[Match]:
+    """Each signature's first match: causes, then fall-backs, then bare symptoms, in the log's order."""
+    return scan_normalised(normalise(text), catalog)
+
+
+def scan_normalised(text: str, catalog: Catalog) -> list[Match]:
+    """`scan_log` for text that has been through `normalise`."""
+    # One byte for each character, so that an offset in one is an offset in the other.
+    folded = text.encode("ascii", "replace").lower()
+    matches = []
+    for signature in load_signatures(catalog):
+        hits = (next(_hits(signature, cue, text, folded), None) for cue in signature.cues)
+        if first := min(filter(None, hits), key=lambda hit: hit[0], default=None):
+            start, line, groups = first
+            finding = Finding(
+                code=signature.code,
+                severity=signature.severity,
+                message=signature.message.format_map(groups),
+                remedy=signature.remedy.format_map(groups),
+                package=signature.package,
+            )
+            matches.append(Match(signature, finding, line, folded.count(b"\n", 0, start) + 1))
+    return sorted(matches, key=lambda match: (_KINDS.index(match.signature.kind), match.number))
+
+
+def _hits(
+    signature: Signature, cue: str, text: str, folded: bytes
+) -> Iterator[tuple[int, str, dict[str, str]]]:
+    pattern = re.compile(signature.pattern)
+    unless = re.compile(signature.unless) if signature.unless else None
+    needle = cue.encode("ascii", "replace").lower()
+    at = folded.find(needle)
+    while at >= 0:
+        start = folded.rfind(b"\n", max(at - _REACH, 0), at) + 1 or max(at - _REACH, 0)
+        line = text[start : at + _REACH]
+        line = line[: end if (end := line.find("\n", at - start)) >= 0 else None]
+        found = pattern.search(line) if cue.isascii() or cue in line else None
+        if found and not (unless and unless.search(line)):
+            yield at, line, found.groupdict(default="")
+        # In a huge line the next window overlaps this one by half, so that no match is cut in two.
+        at = folded.find(needle, max(at + 1, min(start + len(line), at + _REACH // 2)))

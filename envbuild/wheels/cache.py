@@ -1,0 +1,137 @@
+"""Facts by sha256. A wheel is downloaded, checked, read and dropped; only its Facts stay."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envbuild.errors import InputError
+from envbuild.progress import SILENT, Progress
+from envbuild.wheels.entries import entry_path, key_of, read_entry, write_entry
+from envbuild.wheels.facts import READER_VERSION, Facts
+from envbuild.wheels.index import Index, WheelFile, checked
+from envbuild.wheels.scratch import scratch_file
+from envbuild.wheels.urls import is_remote, local_path, without_credentials
+
+_DOWNLOADS = 6
+
+
+class FactsCache:
+    """Safe across threads and processes. With `keep`, downloaded wheels stay in that folder."""
+
+    def __init__(self, index: Index, progress: Progress = SILENT, keep: Path | None = None) -> None:
+        self.index = index
+        self._progress = progress
+        self._keep = keep
+        self._known: dict[WheelFile, Facts] = {}
+        self._locks: dict[WheelFile, threading.Lock] = defaultdict(threading.Lock)
+        self._guard = threading.Lock()
+        self._readers = threading.Semaphore(min(4, os.cpu_count() or 1))
+
+    def lookup(self, sha256: str) -> Facts | None:
+        """The cached Facts of the wheel with this hash. Nothing is downloaded."""
+        return read_entry(_facts_path(sha256), Facts) if re.fullmatch("[0-9a-f]{64}", sha256) else None
+
+    def get(self, file: WheelFile) -> Facts:
+        return self._get(file, self._progress)
+
+    def get_many(self, files: Iterable[WheelFile]) -> list[Facts]:
+        """Facts in the order of `files`. The largest wheels start first; a failure stops the rest."""
+        files = list(files)
+        missing = sorted({file for file in files if not self._cached(file)}, key=lambda f: -(f.size or 0))
+        progress = _Stoppable(self._progress)
+        pool = ThreadPoolExecutor(_DOWNLOADS)
+        try:
+            for future in as_completed([pool.submit(self._get, file, progress) for file in missing]):
+                future.result()
+        finally:
+            progress.stopped = True
+            pool.shutdown(cancel_futures=True)
+        return [self._known[file] for file in files]
+
+    def of_path(self, path: Path, check: Callable[[str], object] = str) -> Facts:
+        """The Facts of a wheel on disk. `check` sees its hash before anything else is read."""
+        from envbuild.wheels.read import hash_stream, open_wheel, read_wheel
+
+        with open_wheel(path) as stream:
+            sha256 = hash_stream(stream)
+        check(sha256)
+        facts = self.lookup(sha256)
+        return facts if facts and facts.filename == path.name else _stored(read_wheel(path, sha256))
+
+    def _get(self, file: WheelFile, progress: Progress) -> Facts:
+        with self._guard:
+            lock = self._locks[file]
+        with lock:
+            facts = self._known[file] = self._cached(file) or self._read(file, progress)
+        return facts
+
+    def _cached(self, file: WheelFile) -> Facts | None:
+        if file in self._known:
+            return self._known[file]
+        sha256 = file.sha256
+        if sha256 is None and self.index.settings.offline and is_remote(file.url):
+            # Online, a file without a stated hash is downloaded again, because it may have changed.
+            sha256 = read_entry(_hash_path(file), str)
+        facts = self.lookup(sha256) if sha256 else None
+        if facts is None or facts.name != file.name:
+            return None
+        return self._known.setdefault(file, replace(facts, filename=file.filename))
+
+    def _read(self, file: WheelFile, progress: Progress) -> Facts:
+        from envbuild.wheels.read import read_stream
+
+        if not is_remote(file.url):
+            facts = self.of_path(local_path(file.url), lambda found: checked(file, found))
+        elif self._keep:
+            facts = self.of_path(self.index.download(file, self._keep, progress))
+        else:
+            with scratch_file(file.filename) as stream:
+                sha256 = self.index.fetch(file, stream, progress)
+                with self._readers:
+                    facts = self.lookup(sha256) or _stored(read_stream(stream, file.filename, sha256))
+        if facts.name != file.name:
+            raise InputError("bad-wheel", f"{file.filename} holds {facts.name}, not {file.name}.")
+        if file.sha256 is None and is_remote(file.url):
+            write_entry(_hash_path(file), facts.sha256)
+        return replace(facts, filename=file.filename)
+
+
+def _facts_path(sha256: str) -> Path:
+    return entry_path("facts", f"{sha256}.r{READER_VERSION}")
+
+
+def _hash_path(file: WheelFile) -> Path:
+    return entry_path("pages", key_of(f"sha256 of {without_credentials(file.url)}"))
+
+
+def _stored(facts: Facts) -> Facts:
+    write_entry(_facts_path(facts.sha256), facts)
+    return facts
+
+
+class _Stoppable(Progress):
+    """Ends running downloads at their next chunk, so that a failure or Ctrl-C need not wait for them."""
+
+    def __init__(self, inner: Progress) -> None:
+        self._inner = inner
+        self.stopped = False
+
+    @contextmanager
+    def transfer(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        with self._inner.transfer(label, total) as advance:
+
+            def step(count: int) -> None:
+                if self.stopped:
+                    raise CancelledError
+                advance(count)
+
+            yield step

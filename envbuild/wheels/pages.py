@@ -1,0 +1,127 @@
+"""Index pages: fetched, parsed by pypi-simple, and kept on disk. That library loads only on a miss."""
+
+from __future__ import annotations
+
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from datetime import timezone
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
+
+from envbuild.errors import SurroundingsError
+from envbuild.formats import Model
+from envbuild.wheels.entries import entry_path, key_of, read_entry, write_entry
+from envbuild.wheels.urls import without_credentials, without_userinfo
+from envbuild.wheels.wheel_file import WheelFile, identify
+
+if TYPE_CHECKING:
+    from pypi_simple import ProjectPage
+
+    from envbuild.wheels.transport import Transport
+
+MAX_AGE = 600
+"""Seconds for which a page is used without asking again, unless its server names fewer."""
+
+
+class Page(Model, frozen=True):
+    """`listed` is false where the index does not have the project at all."""
+
+    listed: bool
+    files: tuple[WheelFile, ...] = ()
+    fetched: float = 0
+    max_age: int = 0
+    etag: str | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        return 0 <= time.time() - self.fetched < self.max_age
+
+
+def remote_page(url: str, transport: Callable[[], Transport], offline: bool, not_before: float = 0) -> Page:
+    """The page at `url`: from the cache if that is fresh and from `not_before` or later."""
+    shown = without_credentials(url)
+    path = entry_path("pages", key_of(without_userinfo(url)))
+    cached = read_entry(path, Page)
+    if cached and (offline or (cached.is_fresh and cached.fetched >= not_before)):
+        return cached
+    if offline:
+        raise SurroundingsError("offline", f"{shown} is not in the cache. Run once without --offline.")
+    page = _fetch(url, transport(), cached)
+    plain = tuple(replace(file, url=without_credentials(file.url)) for file in page.files)
+    # Signed links are secrets, and they expire. Without them the page is good only for --offline.
+    write_entry(path, page if plain == page.files else Page(page.listed, plain))
+    return page
+
+
+def _fetch(url: str, transport: Transport, cached: Page | None) -> Page:
+    import pypi_simple
+
+    from envbuild.wheels.transport import refused
+
+    headers = {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}
+    if cached and cached.etag:
+        headers["If-None-Match"] = cached.etag
+    now = time.time()
+    response = transport.page(url, headers)
+    control = response.headers.get("Cache-Control", "").lower()
+    stated = re.search(r"\bmax-age=(\d{1,12})", control)
+    age = (
+        0 if re.search("no-cache|no-store", control) else min(int(stated[1]) if stated else MAX_AGE, MAX_AGE)
+    )
+    if response.status_code == 304 and cached:
+        return replace(cached, fetched=now, max_age=age)
+    # An index kept in S3, as PyTorch's is, answers 403 for a project that it lacks.
+    absent_from_s3 = response.status_code == 403 and b"<Code>AccessDenied</Code>" in response.content
+    if response.status_code in (404, 410) or absent_from_s3:
+        return Page(listed=False, fetched=now, max_age=age)
+    if response.status_code != 200:
+        raise refused(url, response.status_code)
+    warnings.filterwarnings("ignore", category=pypi_simple.UnexpectedRepoVersionWarning)
+    try:
+        files = tuple(_wheels(pypi_simple.ProjectPage.from_response(response, "")))
+    except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+        message = f"{without_credentials(url)} is not a page of a package index ({type(error).__name__})."
+        raise SurroundingsError("bad-index", message) from error
+    files = tuple(file for file in files if not file.url.lower().startswith("file:"))
+    return Page(True, files, now, age, response.headers.get("ETag"))
+
+
+def local_page(path: Path) -> Page:
+    """A folder of wheels, a folder with an index.html, an HTML file, or one wheel."""
+    html = path / "index.html" if path.is_dir() else path
+    if html.is_file() and html.suffix in (".html", ".htm"):
+        from pypi_simple import ProjectPage
+
+        return Page(True, tuple(_wheels(ProjectPage.from_html("", html.read_bytes(), html.as_uri()))))
+    files = [
+        WheelFile(*identity, filename=wheel.name, url=wheel.as_uri(), size=wheel.stat().st_size)
+        for wheel in (sorted(path.iterdir()) if path.is_dir() else [path])
+        if (identity := identify(wheel.name)) and wheel.is_file()
+    ]
+    return Page(path.exists(), tuple(files))
+
+
+def _wheels(page: ProjectPage) -> Iterator[WheelFile]:
+    for package in page.packages:
+        # The text of a link need not be its file's name, and the link need not end in it.
+        for filename in (package.filename, unquote(urlsplit(package.url).path.rpartition("/")[2])):
+            if filename.endswith(".whl") and (identity := identify(filename)):
+                break
+        else:
+            continue
+        uploaded, sha256 = package.upload_time, package.digests.get("sha256", "").lower()
+        yield WheelFile(
+            *identity,
+            filename=filename,
+            url=without_userinfo(package.url).partition("#")[0],
+            sha256=sha256 if re.fullmatch("[0-9a-f]{64}", sha256) else None,
+            size=package.size,
+            upload_time=uploaded and uploaded.replace(tzinfo=uploaded.tzinfo or timezone.utc),
+            requires_python=package.requires_python or None,
+            yanked=package.is_yanked,
+        )

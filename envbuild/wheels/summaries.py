@@ -1,0 +1,86 @@
+"""The Facts that ship, in matrices/facts/<name>.json: one wheel a line, without file lists and symbols."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from envbuild.files import write_atomic
+from envbuild.formats import Model, load
+from envbuild.wheels.facts import Facts
+from envbuild.wheels.tags import runs_on
+from envbuild.wheels.wheel_file import WheelFile
+
+FORMAT = 1
+
+
+class _SummaryFile(Model, frozen=True):
+    format: int
+    wheels: tuple[Facts, ...] = ()
+
+    def __post_init__(self) -> None:
+        for facts in self.wheels:
+            Version(facts.version)
+
+
+class Summaries:
+    """Look-ups in the matrices folders. A later folder's wheel replaces one with the same file name."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self._loaded: dict[str, list[Facts]] = {}
+
+    def wheels(self, name: str) -> list[Facts]:
+        """Every summary of a project, oldest version first."""
+        name = canonicalize_name(name)
+        if name not in self._loaded:
+            self._loaded[name] = _merged(facts for folder in self._folders for facts in _read(folder, name))
+        return self._loaded[name]
+
+    def find(self, name: str, version: str, platform: str = "x86_64") -> Facts | None:
+        """A wheel of exactly this version: 2.7.0+cu128 is another build than 2.7.0."""
+        try:
+            wanted = Version(version)
+        except InvalidVersion:
+            return None
+        fitting = (facts for facts in reversed(self.wheels(name)) if runs_on(facts.filename, platform))
+        return next((facts for facts in fitting if Version(facts.version) == wanted), None)
+
+    def by_file(self, file: WheelFile) -> Facts | None:
+        return next((facts for facts in self.wheels(file.name) if facts.sha256 == file.sha256), None)
+
+    def versions(self, name: str) -> list[str]:
+        """Oldest first."""
+        return list(dict.fromkeys(facts.version for facts in self.wheels(name)))
+
+
+def write_summaries(matrices_folder: Path, facts: Iterable[Facts]) -> None:
+    """Add these wheels to the folder's summaries. The result does not depend on their order."""
+    by_name = defaultdict(list)
+    for wheel in facts:
+        by_name[wheel.name].append(wheel.summary())
+    for name, added in by_name.items():
+        lines = b",\n".join(map(msgspec.json.encode, _merged([*_read(matrices_folder, name), *added])))
+        write_atomic(_path(matrices_folder, name), b'{"format":%d,"wheels":[\n%b\n]}\n' % (FORMAT, lines))
+
+
+def _path(folder: Path, name: str) -> Path:
+    return folder / "facts" / f"{name}.json"
+
+
+def _read(folder: Path, name: str) -> tuple[Facts, ...]:
+    # Names also come from pasted reports, so only a project's name may become a path.
+    if not re.fullmatch("[a-z0-9-]{1,200}", name) or not _path(folder, name).is_file():
+        return ()
+    return load(_path(folder, name), _SummaryFile, FORMAT).wheels
+
+
+def _merged(wheels: Iterable[Facts]) -> list[Facts]:
+    latest = {facts.filename: facts for facts in wheels}
+    return sorted(latest.values(), key=lambda facts: (Version(facts.version), facts.filename))

@@ -1,0 +1,175 @@
+"""HTTP with the user's credentials and certificates, retries, and errors that name no secret."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import IO, TypeVar
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from envbuild import __version__
+from envbuild.errors import SurroundingsError
+from envbuild.wheels.archive import CHUNK, too_large
+from envbuild.wheels.settings import IndexSettings
+from envbuild.wheels.urls import Origin, credentials_in, origin, without_credentials, without_userinfo
+
+T = TypeVar("T")
+
+MAX_WHEEL = 16 << 30
+
+_CONNECT_TIMEOUT = 10
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
+_BUSY = (408, 429, 500, 502, 503, 504, 520, 522, 524)
+
+
+class _Transient(Exception):
+    def __init__(self, reason: str, pause: float = 0) -> None:
+        super().__init__(reason)
+        self.pause = pause
+
+
+class Transport:
+    """Thread-safe. Credentials go only to the scheme, host and port that they were given for."""
+
+    def __init__(self, settings: IndexSettings) -> None:
+        self._settings = settings
+        self._logins: dict[str, tuple[Origin, tuple[str, str]]] = {}
+        self._session = requests.Session()
+        self._session.headers["User-Agent"] = f"envbuild/{__version__}"
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(pool_maxsize=32))
+        for url in settings.urls:
+            self.remember_login(url)
+        if settings.trusted_hosts:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def remember_login(self, url: str) -> str:
+        """Keep the URL's credentials for later requests to its server, and return it without them."""
+        if login := credentials_in(url):
+            self._logins[without_credentials(url)] = (origin(url), login)
+        return without_userinfo(url)
+
+    def page(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+        """A whole response, which may be a 304, 403, 404 or 410."""
+
+        def attempt() -> requests.Response:
+            response = self._get(url, headers, expected=(200, 304, 403, 404, 410))
+            response.content  # noqa: B018 - a cut body has to fail inside the retry
+            return response
+
+        return self._retry(url, attempt)
+
+    def fetch(self, url: str, sink: IO[bytes], advance: Callable[[int], None], sha256: str | None) -> str:
+        """Write a file to the empty `sink` and return its sha256. A cut download resumes where it can."""
+        digest = hashlib.sha256()
+        validator = None
+
+        def restart() -> None:
+            nonlocal digest
+            advance(-sink.tell())
+            digest = hashlib.sha256()
+            sink.seek(0)
+            sink.truncate()
+
+        def attempt() -> str:
+            nonlocal validator
+            headers = {"Accept-Encoding": "identity"}
+            # With neither a hash nor an ETag, halves of two different files could pass for one.
+            if sink.tell() and (sha256 or validator):
+                headers |= {"Range": f"bytes={sink.tell()}-"} | ({"If-Range": validator} if validator else {})
+            with self._get(url, headers, expected=(200, 206, 416)) as response:
+                validator = response.headers.get("ETag")
+                if response.status_code == 200:
+                    restart()
+                elif not response.headers.get("Content-Range", "").startswith(f"bytes {sink.tell()}-"):
+                    restart()
+                    raise _Transient("it answered with the wrong range")
+                for chunk in response.iter_content(CHUNK):
+                    if sink.tell() > MAX_WHEEL:
+                        raise too_large(without_credentials(url), "or more", sink.tell(), MAX_WHEEL)
+                    sink.write(chunk)
+                    digest.update(chunk)
+                    advance(len(chunk))
+            return digest.hexdigest()
+
+        return self._retry(url, attempt, sink.tell)
+
+    def _retry(self, url: str, attempt: Callable[[], T], reached: Callable[[], int] = int) -> T:
+        """Only attempts that got no further than an earlier one count against the limit."""
+        failures = furthest = 0
+        while True:
+            try:
+                return attempt()
+            except requests.RequestException as error:
+                reason, pause = _reason(error), 0.0
+                if isinstance(error, (requests.exceptions.SSLError, ValueError)) and "EOF" not in reason:
+                    failures = self._settings.retries
+            except _Transient as error:
+                reason, pause = str(error), error.pause
+            if reached() > furthest:
+                furthest = reached()
+                continue
+            if failures >= self._settings.retries:
+                message = f"Cannot fetch {url}: {reason}. Check the index's address, or try --offline."
+                raise SurroundingsError("index-unreachable", self._settings.redact(message))
+            time.sleep(min(max(pause, _FIRST_PAUSE * 2**failures), _LONGEST_PAUSE))
+            failures += 1
+
+    def _get(self, url: str, headers: Mapping[str, str], expected: tuple[int, ...]) -> requests.Response:
+        settings = self._settings
+        try:
+            _, host, port = origin(url)
+        except ValueError as error:
+            raise _Transient("the URL is malformed") from error
+        trusted = {host, f"{host}:{port}", "*"} & set(settings.trusted_hosts)
+        response = self._session.get(
+            self.remember_login(url),
+            headers=headers,
+            auth=self._login(url),
+            stream=True,
+            timeout=(min(_CONNECT_TIMEOUT, settings.timeout), settings.timeout),
+            verify=False if trusted else settings.cert or True,
+            cert=settings.client_cert,
+            proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else None,
+        )
+        status = response.status_code
+        if status in expected:
+            return response
+        response.close()
+        if status in _BUSY:
+            pause = response.headers.get("Retry-After", "")
+            raise _Transient(f"it answers HTTP {status}", int(pause) if pause.isdecimal() else 0)
+        raise refused(url, status)
+
+    def _login(self, url: str) -> tuple[str, str] | None:
+        """The credentials given for the nearest URL on the same server. With None, requests reads netrc."""
+        plain = without_credentials(url)
+        same = {
+            known: login for known, (server, login) in list(self._logins.items()) if server == origin(url)
+        }
+        nearest = max(same, key=lambda known: (plain.startswith(known), len(known)), default=None)
+        return same[nearest] if nearest else None
+
+
+def refused(url: str, status: int) -> SurroundingsError:
+    shown = without_credentials(url)
+    if status in (401, 403):
+        hint = "Put valid credentials in the index's URL, in your uv or pip settings, or in ~/.netrc."
+        return SurroundingsError("index-denied", f"{shown} answers HTTP {status}. {hint}")
+    return SurroundingsError("index-unreachable", f"{shown} answers HTTP {status}.")
+
+
+def _reason(error: requests.RequestException) -> str:
+    """The cause in a few words, out of the nest of exceptions that requests raises."""
+    text = str(error)
+    if isinstance(error, requests.Timeout) or "timed out" in text:
+        return "it timed out"
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return "the connection was cut"
+    known = re.search(r"\[(?:Errno -?\d+|SSL[^\]]*)\] ([^'\"()]+)", text)
+    return known[1].strip() if known else type(error).__name__

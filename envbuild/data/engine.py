@@ -76,12 +76,31 @@ class Need(Ranged, frozen=True, kw_only=True):
             raise ValueError("one image serves many GPUs, so `gpus` goes only with `env` and `serve_args`")
 
 
+class Build(Model, frozen=True, kw_only=True):
+    """Python that makes `package`, in `versions`, compile with nvcc for a GPU that is not there.
+
+    In `env`, `{capability}` stands for that GPU's, such as 12.0.
+    """
+
+    name: Name
+    package: Name
+    versions: str = ""
+    gpus: tuple[str, ...] = ()
+    env: dict[Variable, str] = {}
+    code: str
+
+    def __post_init__(self) -> None:
+        check_ranges("versions", self.versions)
+        check_ranges("gpus", *self.gpus)
+
+
 class Probe(Model, frozen=True):
     """How `verify` exercises the engine without a GPU."""
 
     imports: tuple[str, ...] = ()
     env: dict[Variable, str] = {}
     cpu_args: tuple[str, ...] | None = None
+    builds: tuple[Build, ...] = ()
 
 
 class Variant(Ranged, frozen=True, kw_only=True):

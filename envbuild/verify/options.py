@@ -6,13 +6,15 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from envbuild.errors import InputError
 from envbuild.stack.report import Level
 
 DEFAULT_TIMEOUT = 3600.0
+_SECRET = re.compile(r"(keys?|token|secret|password)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,34 @@ class VerifyOptions:
     serve_args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     timeout: float = DEFAULT_TIMEOUT
+
+    @property
+    def secrets(self) -> list[str]:
+        """Values that no report or message may show, going by the names of their variables and flags."""
+        words = [
+            part for word in self.serve_args for part in (word.split("=", 1) if word[:1] == "-" else [word])
+        ]
+        flags = [(flag, value) for flag, value in pairwise(words) if flag.startswith("-")]
+        return [value for name, value in (*self.env.items(), *flags) if value and _SECRET.search(name)]
+
+    @property
+    def own_setup(self) -> tuple[str, ...]:
+        """What sets this run apart from the standard one, without secrets."""
+        hidden = self.secrets
+        words = [
+            *([f"--model {self.model}"] if self.model else []),
+            *([shlex.join(self.serve_args)] if self.serve_args else []),
+            *(f"{name}={value}" for name, value in self.env.items()),
+        ]
+        return tuple(redact(word, hidden) for word in words)
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        # A short placeholder key, such as "x", must not blank out parts of words.
+        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"
+        text = re.sub(pattern, "****", text)
+    return text
 
 
 def parse_options(

@@ -1,0 +1,46 @@
+"""Which architectures a verification is about, and which of them this machine can serve on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from envbuild.errors import Refusal
+from envbuild.hardware.arch import Arch
+from envbuild.hardware.detect import LocalGpu
+from envbuild.hardware.gpus import GpuTable
+from envbuild.stack.record import Record
+
+
+def choose_archs(
+    record: Record, asked: Sequence[str], local: Sequence[LocalGpu], table: GpuTable
+) -> list[str]:
+    """Those asked for; else the detected ones that the stack covers; else all that it covers."""
+    detected = [str(card.gpu.arch) for card in local if str(card.gpu.arch) in record.archs]
+    archs = [str(table.parse(text).arch) for text in asked] or detected or list(record.archs)
+    for arch in archs:
+        if arch not in record.archs and (arch != "cpu" or record.runtime.probe.cpu_args is None):
+            raise Refusal(
+                "no-kernel",
+                f"{record.name} does not run on {arch}; it covers {', '.join(record.archs)}. "
+                f"`envbuild make --gpu {arch}` finds a stack that does.",
+                {"stack": record.name},
+            )
+    return sorted(set(archs), key=Arch.named)
+
+
+def cards_for(arch: str, local: Sequence[LocalGpu]) -> list[LocalGpu]:
+    return [card for card in local if str(card.gpu.arch) == arch]
+
+
+def why_not_here(record: Record, arch: str, local: Sequence[LocalGpu]) -> str | None:
+    """What keeps this machine from serving on `arch`; None if nothing does."""
+    if arch == "cpu":
+        return None
+    cards = cards_for(arch, local)
+    if not cards:
+        found = ", ".join(dict.fromkeys(f"{card.name} ({card.gpu.arch})" for card in local))
+        return f"this machine has only {found}" if found else "this machine has no NVIDIA GPU"
+    least = record.archs[arch].min_driver
+    if least and cards[0].branch < least:
+        return f"this machine has driver {cards[0].driver}, and the stack needs {least} or newer"
+    return None

@@ -1,0 +1,92 @@
+"""The serve check on a server that already runs."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from envbuild.data.catalog import Catalog
+from envbuild.errors import InputError, SurroundingsError
+from envbuild.files import write_atomic
+from envbuild.formats import Model, to_json
+from envbuild.progress import SILENT, Progress
+from envbuild.stack.report import REPORT_FORMAT, Check, Serving
+from envbuild.verify import results
+from envbuild.verify.options import DEFAULT_TIMEOUT
+from envbuild.verify.probe.conversation import ON_CPU, ON_GPU
+from envbuild.verify.probe.served import Server, api_key, check_server
+from envbuild.verify.probe.session import MARKER, Event, Session
+from envbuild.verify.reports import junit
+
+
+class ServerReport(Model, frozen=True):
+    """It has no level: nothing ties the server to an image or a GPU."""
+
+    format: int
+    url: str
+    created: str
+    model: str | None
+    checks: tuple[Check, ...]
+    servings: tuple[Serving, ...]
+
+
+def endpoints(url: str) -> tuple[str, str]:
+    """The server's root and its API's base, from either of them or from a route's address."""
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isascii()
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"\s", url):
+        raise InputError("bad-url", "--url takes an address such as http://localhost:8000.")
+    if parts.username or parts.query:
+        raise InputError("bad-url", "--url takes no password or query. Put the key in ENVBUILD_API_KEY.")
+    origin = f"{parts.scheme}://{parts.netloc}"
+    path = re.sub(r"(/chat/completions|/completions|/models|/health)?/*$", "", parts.path)
+    version = re.search(r"/v\d+[a-z0-9]*(/|$)", path)
+    return (
+        (origin + path[: version.start()], origin + path)
+        if version
+        else (origin + path, f"{origin}{path}/v1")
+    )
+
+
+def verify_url(
+    url: str,
+    catalog: Catalog,
+    *,
+    model: str | None = None,
+    on_cpu: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = SILENT,
+) -> ServerReport:
+    """`model` is one that the server lists; by default, its first."""
+    root, api = endpoints(url)
+    key = api_key()
+    if key and not re.fullmatch(r"[!-~]+", key):
+        raise InputError("bad-key", "The API key holds a space or a character that no HTTP header may have.")
+    events: list[Event] = []
+
+    def keep(event: Event) -> None:
+        events.append(results.without_secrets(event, [key] if key else []))
+        results.announce(events[-1], progress)
+
+    server = Server(root, api, "/health")
+    check_server(server, Session(timeout, keep), ON_CPU if on_cpu else ON_GPU, model, None)
+    if server.unreachable:
+        raise SurroundingsError("server-unreachable", f"Cannot reach {root}: {server.unreachable}.")
+    asked = next(event["model"] for event in events if event[MARKER] == "server")
+    checks = tuple(check for event in events for check in results.checks_of(event, catalog))
+    return ServerReport(REPORT_FORMAT, api, results.now(), asked, checks, results.servings_of(events))
+
+
+def write_server_report(report: ServerReport, out: Path) -> Path:
+    """In a folder of their own, so that nothing takes these for reports on images."""
+    name = re.sub(r"[^A-Za-z0-9.]+", "-", report.url.partition("://")[2]).strip("-")[:200]
+    folder = out / "reports" / "servers"
+    write_atomic(
+        folder / f"{name}.xml", junit(report.url, report.created, report.checks, {"model": report.model})
+    )
+    write_atomic(folder / f"{name}.json", to_json(report))
+    return folder / f"{name}.json"

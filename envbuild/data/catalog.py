@@ -56,6 +56,7 @@ class System(Model, frozen=True):
     base_image: str
     glibc: str
     python: str
+    other_pythons: tuple[str, ...]
     always_present: tuple[str, ...]
     from_driver: tuple[str, ...]
     debian: dict[str, str]

@@ -75,6 +75,10 @@ class Need(Ranged, frozen=True, kw_only=True):
         ):
             raise ValueError("one image serves many GPUs, so `gpus` goes only with `env` and `serve_args`")
 
+    @property
+    def shapes_wheels(self) -> bool:
+        return bool(self.extras or self.requirements or self.compilers)
+
 
 class Build(Model, frozen=True, kw_only=True):
     """Python that makes `package`, in `versions`, compile with nvcc for a GPU that is not there.

@@ -35,3 +35,7 @@ class Ladders(Model, frozen=True):
     data: str
     derived: str
     archs: dict[str, tuple[Step, ...]]
+
+    @property
+    def stacks(self) -> set[str]:
+        return {step.stack for steps in self.archs.values() for step in steps if step.stack}

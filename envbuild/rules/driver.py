@@ -28,7 +28,8 @@ def mix_findings(links: Linkage) -> Iterator[Finding]:
         yield Finding(
             "cuda-mix",
             "error",
-            f"{first} is built for CUDA {major} ({soname}), but {other} for CUDA {other_major} ({other_soname}).",
+            f"{first} is built for CUDA {major} ({soname}), "
+            f"but {other} for CUDA {other_major} ({other_soname}).",
             f"Use a build of {other.wheel.name} for CUDA {major}.",
             other.wheel.name,
         )

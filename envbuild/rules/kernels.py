@@ -55,7 +55,7 @@ class _Reach:
 
 def kernel_findings(subject: Subject, links: Linkage, arch: Arch, catalog: Catalog) -> Iterator[Finding]:
     torch = subject.wheels.get("torch")
-    if torch and not any(library.code or library.unreadable for library in torch.libraries):
+    if torch and not any(placed.wheel is torch for placed in links.judged):
         yield Finding(
             "cpu-only-torch",
             "error",

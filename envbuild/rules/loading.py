@@ -8,7 +8,7 @@ from envbuild.data.catalog import Catalog
 from envbuild.hardware.cuda import numbers
 from envbuild.rules.finding import Finding
 from envbuild.rules.linkage import Linkage, Placed
-from envbuild.rules.requirements import exact_version, parse_all
+from envbuild.rules.requirements import exact_version, minor_of, parse_all
 from envbuild.rules.subject import Subject
 
 
@@ -65,22 +65,25 @@ def glibc_findings(subject: Subject, links: Linkage) -> Iterator[Finding]:
 
 def symbol_findings(subject: Subject, links: Linkage) -> Iterator[Finding]:
     torch = subject.wheels.get("torch")
-    if torch is None or torch.is_summary:
+    if torch is None:
         return
     exporters = [*torch.libraries, *(placed.library for placed in links.loaded if placed.wheel is not torch)]
     for placed in links.engine:
+        pins = [exact_version(r) for r in parse_all(placed.wheel.requires) if r.name == "torch"]
+        pin = next((pin for pin in pins if pin and minor_of(pin) != minor_of(torch.version)), None)
         missing = set(placed.library.torch_imports)
         for library in exporters:
             if missing:
                 missing.difference_update(library.torch_exports)
-        if missing:
-            pins = [exact_version(r) for r in parse_all(placed.wheel.requires) if r.name == "torch"]
-            pin = next((pin for pin in pins if pin and pin != torch.version), None)
-            yield Finding(
-                "missing-symbol",
-                "error",
-                f"{placed} imports {len(missing)} symbols that torch {torch.version} lacks, "
-                f"such as {min(missing, key=lambda symbol: (len(symbol), symbol))}.",
-                f"Use {f'torch {pin}, which' if pin else 'the torch that'} {placed.wheel.name} was built against.",
-                "torch",
-            )
+        if torch.is_summary or placed.wheel.is_summary:
+            # Without the symbols, the pin stands in for them: libc10 has no stable ABI across minors.
+            if not (pin and "libc10.so" in placed.library.needs):
+                continue
+            cause = f"was linked against torch {pin}, whose C++ ABI is not that of torch {torch.version}"
+        elif missing:
+            example = min(missing, key=lambda symbol: (len(symbol), symbol))
+            cause = f"imports {len(missing)} symbols that torch {torch.version} lacks, such as {example}"
+        else:
+            continue
+        remedy = f"Use torch=={pin}." if pin else f"Use the torch that {placed.wheel.name} was built against."
+        yield Finding("missing-symbol", "error", f"{placed} {cause}.", remedy, "torch")

@@ -38,7 +38,7 @@ class Subject:
         return self.versions.get(self.engine.package) if self.engine else None
 
     def cuda(self, catalog: Catalog) -> str | None:
-        """The CUDA runtime in use (major.minor): the one installed for torch's major version, else its pin."""
+        """The CUDA runtime (major.minor): the one installed for torch's major version, else its pin."""
         versions = self.versions
         installed = [
             minor_of(versions[name]) for name in catalog.toolkit.runtime_packages if name in versions

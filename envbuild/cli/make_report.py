@@ -1,0 +1,81 @@
+"""What `make` tells a person."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from datetime import date
+from itertools import groupby
+from pathlib import Path
+
+import typer
+
+from envbuild.cli import output
+from envbuild.matrix.ladder import Step
+from envbuild.matrix.outcome import Outcome
+from envbuild.stack.lock import venv_commands
+
+
+def print_outcome(outcome: Outcome, out: Path, with_next: bool) -> None:
+    stack, record = outcome.stack, outcome.stack.record
+    typer.echo(f"{output.styled(record.name, 'green', bold=True)} for {outcome.target}")
+    for label, value in _rows(outcome):
+        typer.echo(f"  {label:<15}{value}")
+    _section("Passed over:", list(_passed_over(outcome.passed_over)))
+    _section(
+        "With an older driver:",
+        [f"--driver {step.min_driver}  {step.stack}" for step in outcome.for_older_drivers],
+    )
+    if outcome.variant_hint:
+        typer.echo(f"\n{outcome.variant_hint}")
+    _section("Advisories applied:", [f"{entry.change}: {entry.reason}" for entry in record.advisories])
+    if outcome.findings:
+        typer.echo()
+        output.print_findings(outcome.findings)
+    if with_next:
+        where = [] if out == Path() else ["--out", str(out)]
+        _section(
+            "Next, build the image and serve a model in it:",
+            [shlex.join(["envbuild", "verify", record.name, *where])],
+        )
+        _section("Or, without Docker:", venv_commands(stack))
+
+
+def _section(heading: str, lines: Sequence[str]) -> None:
+    if lines:
+        typer.echo("\n  ".join([f"\n{output.styled(heading, bold=True)}", *lines]))
+
+
+def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    stack, record = outcome.stack, outcome.stack.record
+    parts = [f"{record.engine} {record.version}"]
+    parts += [f"torch {record.versions['torch']}"] if "torch" in record.versions else []
+    parts += [f"CUDA {record.cuda}"] if record.cuda else []
+    yield "Stack", ", ".join([*parts, f"Python {record.python}"])
+    if outcome.min_driver:
+        yield "Driver", f"{outcome.min_driver} or newer"
+    yield "Download", f"{output.size(record.download_size)} in {len(record.wheels)} wheels"
+    yield "Covers", " ".join(record.archs) + " (inspected, not yet run)"
+    if record.runtime.toolkit_image:
+        yield "nvcc", f"copied from {record.runtime.toolkit_image}; such an image has never been built"
+    if outcome.matrix_date:
+        days = (date.today() - date.fromisoformat(outcome.matrix_date)).days
+        age = "today" if days <= 0 else f"{days} day{'s' * (days > 1)} ago"
+        yield "Matrix", f"derived {outcome.matrix_date} ({age}); --upgrade asks the index instead"
+    yield "Lockfile", str(stack.lockfile)
+    yield "Dockerfile", str(stack.dockerfile)
+
+
+def _passed_over(steps: Sequence[Step]) -> Iterator[str]:
+    """A line for each run of candidates that fail alike, with the newest one's reason."""
+    for _, group in groupby(steps, lambda s: s.finding and (s.finding.code, s.finding.package, s.min_driver)):
+        newest, *older = group
+        if newest.finding is None:
+            continue
+        if older and older[-1].version != newest.version:
+            which = f"{older[-1].version} to {newest.version}"
+        elif newest.torch:
+            which = f"{newest.version} with torch {f'{older[-1].torch} to ' if older else ''}{newest.torch}"
+        else:
+            which = newest.version
+        yield f"{which} [{newest.finding.code}] {newest.finding.message}"

@@ -1,0 +1,76 @@
+"""Compares the generated files with the data and templates, offline; or renders them again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from envbuild.data.catalog import Catalog
+from envbuild.data.engine import Engine
+from envbuild.formats import load, read_text, to_toml
+from envbuild.matrix.grid import load_grid
+from envbuild.matrix.ladder import LADDER_FORMAT, Ladders
+from envbuild.matrix.select import data_digest, ladder_path
+from envbuild.resolve.runtime import restate
+from envbuild.stack.context import Sealed, seal
+from envbuild.stack.store import read_stack, write_stack
+
+
+def _each_ladders(
+    catalog: Catalog, engines: Sequence[Engine], out: Path
+) -> Iterator[tuple[Path, Ladders | None]]:
+    for engine in engines:
+        for platform in load_grid(catalog).archs:
+            path = ladder_path(out / "matrices", engine.name, platform)
+            yield path, load(path, Ladders, LADDER_FORMAT) if path.is_file() else None
+
+
+def _rendered(path: Path, catalog: Catalog) -> Sealed:
+    return seal(restate(read_stack(path).record, catalog))
+
+
+def stack_names(catalog: Catalog, engines: Sequence[Engine], out: Path) -> list[str]:
+    return sorted(
+        name for _, ladders in _each_ladders(catalog, engines, out) if ladders for name in ladders.stacks
+    )
+
+
+def render(catalog: Catalog, engines: Sequence[Engine], out: Path) -> None:
+    """Write each stack's files again from its pins, the engine's data and the templates."""
+    for name in stack_names(catalog, engines, out):
+        write_stack(_rendered(out / "lockfiles" / f"{name}.toml", catalog), out, force=True)
+
+
+def disagreements(catalog: Catalog, engines: Sequence[Engine], out: Path) -> Iterator[str]:
+    """One line for each generated file that is missing or is not what the data gives."""
+    for path, ladders in _each_ladders(catalog, engines, out):
+        if ladders is None:
+            yield f"{path} is missing"
+            continue
+        engine = catalog.engine(ladders.engine)
+        rows = load_grid(catalog).rows(engine, ladders.platform)
+        if tuple(ladders.archs) != rows or ladders.data != data_digest(catalog, engine, rows):
+            yield f"{path} was derived from other data"
+        for name in sorted(ladders.stacks):
+            yield from _stack_disagreements(name, ladders, catalog, out)
+
+
+def _stack_disagreements(name: str, ladders: Ladders, catalog: Catalog, out: Path) -> Iterator[str]:
+    record_file = f"lockfiles/{name}.toml"
+    if not (out / record_file).is_file():
+        yield f"{out / record_file} is missing"
+        return
+    sealed = _rendered(out / record_file, catalog)
+    files = {**sealed.files, record_file: to_toml(sealed.record)}
+    for relative, text in files.items():
+        if not (out / relative).is_file():
+            yield f"{out / relative} is missing"
+        elif read_text(out / relative).replace("\r\n", "\n") != text:
+            yield f"{out / relative} differs"
+    for path in sorted((out / "dockerfiles" / name).rglob("*")):
+        if path.is_file() and path.relative_to(out).as_posix() not in files:
+            yield f"{path} is not a generated file"
+    for arch, steps in ladders.archs.items():
+        support = sealed.record.archs.get(arch)
+        if any(s.stack == name and (support is None or support.min_driver != s.min_driver) for s in steps):
+            yield f"{out / record_file} and the matrix disagree on {arch}"

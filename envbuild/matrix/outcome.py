@@ -1,0 +1,38 @@
+"""What `make` returns, and how it says no."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from envbuild.errors import Refusal
+from envbuild.hardware.target import Target
+from envbuild.matrix.ladder import Step
+from envbuild.rules.finding import Finding
+from envbuild.stack.record import Stack
+
+
+@dataclass(frozen=True)
+class Outcome:
+    stack: Stack
+    target: Target
+    min_driver: int | None
+    findings: tuple[Finding, ...]
+    passed_over: tuple[Step, ...] = ()
+    """The newer candidates, each with the reason."""
+    for_older_drivers: tuple[Step, ...] = ()
+    matrix_date: str | None = None
+    """When the matrix that answered was derived; None for a live search."""
+    variant_hint: str | None = None
+
+
+class NoSoundStack(Refusal):
+    """No candidate fits. `nearest` says what would."""
+
+    def __init__(
+        self, message: str, engine: str, version: str | None, findings: Sequence[Finding], nearest: str
+    ) -> None:
+        partial = {"engine": engine, "version": version, "findings": list(findings), "nearest": nearest}
+        super().__init__(findings[0].code, f"{message} {nearest}".strip(), partial)
+        self.findings = tuple(findings)
+        self.nearest = nearest

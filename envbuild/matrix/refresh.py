@@ -1,0 +1,95 @@
+"""`refresh`: derives the ladders and their stacks from the index.
+
+Each stack is written as it is found and every wheel's Facts are cached, so an interrupted run
+loses little. Pins and cut-offs that exist already are kept, so an unchanged index changes no byte.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envbuild.data.catalog import Catalog
+from envbuild.data.engine import Engine
+from envbuild.files import write_atomic
+from envbuild.formats import load, to_json
+from envbuild.hardware.arch import Arch
+from envbuild.hardware.cuda import numbers
+from envbuild.hardware.gpus import Platform
+from envbuild.hardware.target import Target
+from envbuild.matrix.grid import Grid, load_grid
+from envbuild.matrix.ladder import LADDER_FORMAT, Ladders, Step
+from envbuild.matrix.live import step_of
+from envbuild.matrix.select import data_digest, ladder_path
+from envbuild.progress import Progress
+from envbuild.resolve.request import Request
+from envbuild.resolve.search import Search
+from envbuild.resolve.survey import survey
+from envbuild.resolve.workshop import Workshop
+from envbuild.rules.driver import hardware_findings
+from envbuild.rules.finding import min_driver
+from envbuild.stack.context import seal
+from envbuild.stack.store import read_stack, remove_stack, write_stack
+from envbuild.wheels.settings import IndexSettings
+from envbuild.wheels.summaries import write_summaries
+
+
+def refresh(
+    catalog: Catalog,
+    engines: Sequence[Engine],
+    out: Path,
+    settings: IndexSettings,
+    progress: Progress,
+    upgrade: bool = False,
+) -> list[Ladders]:
+    grid = load_grid(catalog)
+    shop = Workshop(catalog, settings, progress, [] if upgrade else [out])
+    derived = []
+    for engine in engines:
+        for platform in grid.archs:
+            derived.append(_refresh_ladders(engine, platform, grid, out, shop))
+            write_summaries(out / "matrices", shop.seen.values())
+    if len(engines) == len(catalog.engines):
+        survey(grid.also_read, shop)
+        write_summaries(out / "matrices", shop.seen.values())
+    return derived
+
+
+def _refresh_ladders(engine: Engine, platform: Platform, grid: Grid, out: Path, shop: Workshop) -> Ladders:
+    path = ladder_path(out / "matrices", engine.name, platform)
+    before = load(path, Ladders, LADDER_FORMAT) if path.is_file() else None
+    rows = grid.rows(engine, platform)
+    archs = {}
+    for name in rows:
+        shop.progress.say(f"{engine.name} on {name}, {platform}")
+        target = Target((shop.catalog.gpus.of_arch(Arch.named(name)),), platform=platform)
+        archs[name] = tuple(_climb_down(Request(engine, target), grid, out, shop))
+    today = f"{datetime.now(timezone.utc):%Y-%m-%d}"
+    ladders = Ladders(
+        LADDER_FORMAT, engine.name, platform, data_digest(shop.catalog, engine, rows), today, archs
+    )
+    if before and replace(before, derived=today) == ladders:
+        return before
+    write_atomic(path, to_json(ladders))
+    for name in (before.stacks if before else set()) - ladders.stacks:
+        if (record := out / "lockfiles" / f"{name}.toml").is_file():
+            remove_stack(read_stack(record))
+    return ladders
+
+
+def _climb_down(request: Request, grid: Grid, out: Path, shop: Workshop) -> Iterator[Step]:
+    """The steps down to a stack for the oldest driver that the GPU and the grid's oldest CUDA allow."""
+    catalog = shop.catalog
+    oldest_major = min(numbers(cuda)[0] for cuda in grid.cuda)
+    card_floor = min_driver(hardware_findings(request.target.gpus[0], catalog)) or 0
+    floor = max(catalog.cuda.driver_for_major(oldest_major), card_floor)
+    for attempt in Search(request, shop).attempts():
+        step = step_of(attempt)
+        yield step
+        if attempt.record:
+            write_stack(seal(attempt.record), out, force=True)
+            if (step.min_driver or 0) <= floor:
+                return

@@ -1,0 +1,66 @@
+"""Answers a request from the derived matrix, with no index and no wheel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from envbuild.data.catalog import Catalog
+from envbuild.matrix.ladder import Step
+from envbuild.matrix.select import Matrix, choose
+from envbuild.resolve.request import Request
+from envbuild.stack.context import Sealed, seal
+from envbuild.stack.naming import full_name, usual_name
+from envbuild.stack.record import Inputs
+from envbuild.stack.store import load_sealed
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The candidates before the choice, the choice (None: there is none) and those after it."""
+
+    passed_over: tuple[Step, ...]
+    sealed: Sealed | None = None
+    later: tuple[Step, ...] = ()
+    matrix_date: str | None = None
+
+
+def from_matrix(request: Request, matrix: Matrix, catalog: Catalog) -> Answer | None:
+    """None if only a live search can tell."""
+    target, inputs = request.target, request.inputs
+    ladders = matrix.ladders(request.engine.name, target.platform)
+    same_wheels = replace(inputs, apt=(), base_image=None) == Inputs()
+    if not (ladders and same_wheels and matrix.is_current(ladders)):
+        return None
+    each = [
+        tuple(step for step in ladders.archs.get(str(arch), ()) if request.allows(step.version))
+        for arch in target.archs
+    ]
+    choices = [choose(steps, target.driver) for steps in each]
+    if not all(each):
+        return None
+    if None in choices:
+        plain = not request.specifier and target.python is None
+        return Answer(each[choices.index(None)], matrix_date=ladders.derived) if plain else None
+    steps, chosen = each[0], choices[0]
+    assert chosen and chosen.stack
+    # A ladder skips releases, so within a range it shows the newest sound one only at its top.
+    on_top = chosen == choose(ladders.archs[str(target.archs[0])], target.driver)
+    if any(other and other.stack != chosen.stack for other in choices) or not (on_top or request.pinned):
+        return None
+
+    sealed = load_sealed(matrix.stack(chosen.stack))
+    record = sealed.record
+    if target.python not in (None, record.python):
+        return None
+    if inputs != Inputs() or len(catalog.folders) > 1:
+        from envbuild.resolve.runtime import restate
+
+        usual = usual_name(request.engine, record.version, record.cuda, record.python, record.platform)
+        if inputs != Inputs() and record.name != usual:
+            return None
+        sealed = seal(restate(replace(record, name=full_name(record.name, inputs), inputs=inputs), catalog))
+    position = steps.index(chosen)
+    later = steps[position + 1 :] if len(each) == 1 else ()
+    return Answer(steps[:position], sealed, later, ladders.derived)

@@ -1,0 +1,101 @@
+"""The few wheels that decide most things: the engine, its kernel packages and torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from envbuild.data.catalog import Catalog
+from envbuild.resolve.releases import Release, Releases
+from envbuild.resolve.request import Request
+from envbuild.resolve.workshop import Workshop
+from envbuild.rules.finding import Finding, errors
+from envbuild.rules.judge import judge, waive
+from envbuild.rules.requirements import cuda_pinned_by, exact_version, parse_all, requirements_of
+from envbuild.rules.subject import Subject
+from envbuild.wheels.facts import Facts
+from envbuild.wheels.index import WheelFile
+
+
+@dataclass(frozen=True)
+class Core:
+    """A candidate stack before it is resolved."""
+
+    release: Release
+    wheels: Mapping[str, Facts]
+    ranges: Mapping[str, str]
+    """The version range that the engine and the user leave for each direct dependency."""
+    given: Mapping[str, WheelFile] = field(default_factory=dict)
+    """The wheels that come from a variant's own sources."""
+    cuda: str | None = None
+    older_torch: bool = False
+    """A newer torch for the same CUDA was passed over, so this one is not that name's usual choice."""
+
+    @property
+    def torch(self) -> str | None:
+        return self.wheels["torch"].version if "torch" in self.wheels else None
+
+
+def root_requirements(request: Request, version: str) -> tuple[str, ...]:
+    """The engine at this version, and what its data says to install with it."""
+    needs = request.engine.needs(version)
+    extras = ",".join(extra for need in needs for extra in need.extras)
+    engine = f"{request.engine.package}{f'[{extras}]' if extras else ''}=={version}"
+    return (engine, *(line for need in needs for line in need.requirements))
+
+
+def engine_core(request: Request, release: Release, releases: Releases, shop: Workshop) -> Core:
+    """The engine's own wheels, with no torch yet."""
+    assert release.file
+    engine = shop.outline(release.file)
+    root, *others = parse_all(root_requirements(request, release.version))
+    asked = requirements_of(engine, release.python, request.target.platform, root.extras)
+    ranges: dict[str, str] = {}
+    for r in [*asked, *others, *parse_all((*request.inputs.extras, *request.inputs.constraints))]:
+        ranges[r.name] = ",".join(filter(None, (ranges.get(r.name), str(r.specifier))))
+    ranges |= {r.name: str(r.specifier) for r in parse_all(request.inputs.overrides)}
+    needed = {r.name for r in (*asked, *others)}
+    ranges = {name: specifier for name, specifier in ranges.items() if name in needed}
+
+    wheels = {engine.name: engine}
+    given = (
+        {engine.name: release.file}
+        if releases.source_of(engine.name, release.version, release.python)
+        else {}
+    )
+    pinned = {r.name for r in asked if exact_version(r)}
+    for name in sorted(needed - {"torch"}):
+        from_variant = releases.source_of(name, release.version, release.python)
+        if from_variant or (name in request.engine.kernel_packages and name in pinned):
+            for file in releases.of_dependency(name, ranges[name], release)[:1]:
+                wheels[name] = shop.outline(file)
+                if from_variant:
+                    given[name] = file
+    return Core(release, wheels, ranges, given)
+
+
+def with_each_torch(core: Core, releases: Releases, shop: Workshop) -> Iterator[Core]:
+    """The core with each torch that it allows, newest first; unchanged if there is none to choose."""
+    release = core.release
+    files = releases.of_dependency("torch", core.ranges["torch"], release) if "torch" in core.ranges else []
+    if not files:
+        yield core
+    cudas = set()
+    for file in files:
+        torch = shop.outline(file)
+        cuda = cuda_pinned_by(torch, shop.catalog)
+        given = {"torch": file} if releases.source_of("torch", release.version, release.python) else {}
+        wheels = {**core.wheels, "torch": torch}
+        yield replace(
+            core, wheels=wheels, given={**core.given, **given}, cuda=cuda, older_torch=cuda in cudas
+        )
+        cudas.add(cuda)
+
+
+def early_errors(core: Core, request: Request, catalog: Catalog) -> list[Finding]:
+    """The errors, for any driver, that these wheels show before the rest are fetched."""
+    subject = Subject(core.wheels, engine=request.engine, glibc=catalog.system.glibc)
+    gpus = [catalog.gpus.of_arch(arch) for arch in request.target.archs]
+    found = errors(waive(judge(subject, gpus, catalog), request.inputs.allow))
+    # An advisory may yet be fixed by a pin, and the card's own demands are no fault of a release.
+    return [finding for finding in found if finding.package and not finding.advisory]

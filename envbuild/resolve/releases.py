@@ -1,0 +1,124 @@
+"""Which releases of a package have a wheel for the target, and where that wheel is."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from packaging.version import Version
+
+from envbuild.data.catalog import Catalog
+from envbuild.data.conditions import version_matches
+from envbuild.resolve.request import Request
+from envbuild.wheels.index import Index, WheelFile
+from envbuild.wheels.tags import best_wheel
+
+
+@dataclass(frozen=True)
+class Release:
+    """An engine release. `file` is None if it has no wheel for the target."""
+
+    version: str
+    python: str
+    file: WheelFile | None
+    cutoff: str
+    dated: bool
+    """Whether the index gives upload times, without which the cut-off cannot be applied."""
+
+
+def _by_version(files: list[WheelFile]) -> dict[Version, list[WheelFile]]:
+    grouped = defaultdict(list)
+    for file in files:
+        grouped[Version(file.version)].append(file)
+    return dict(sorted(grouped.items(), reverse=True))
+
+
+def _stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
+
+
+class Releases:
+    def __init__(self, request: Request, index: Index, catalog: Catalog) -> None:
+        self._request, self._index, self._catalog = request, index, catalog
+
+    def of_engine(self) -> Iterator[Release]:
+        """What the request allows, newest first.
+
+        As with pip, only a pin selects a pre-release or a yanked one. Releases before the engine's
+        `oldest` are tried only if the request allows nothing else.
+        """
+        request, variant = self._request, self._request.variant
+        grouped = _by_version(self._index.files(request.engine.package))
+        pinned = request.pinned
+        allowed = [
+            version
+            for version, files in grouped.items()
+            if request.allows(str(version))
+            and (pinned or not (version.is_prerelease or all(file.yanked for file in files)))
+            and (variant is None or variant.holds(version.public))
+        ]
+        recent = [version for version in allowed if version >= Version(request.engine.oldest)]
+        for version in recent or allowed:
+            files = [file for file in grouped[version] if pinned or not file.yanked]
+            python, file = self._python_for(files)
+            if file and (source := self.source_of(file.name, version.public, python)):
+                file = next(self._wheels(file.name, f"=={version.public}", python, source), None)
+            times = [f.upload_time for f in files if f.upload_time]
+            yield Release(version.public, python, file, _cutoff(version, times, grouped), bool(times))
+
+    def of_dependency(self, name: str, specifier: str, release: Release) -> list[WheelFile]:
+        """One wheel for each minor version in the range, newest first; those of the release's time if any."""
+        source = self.source_of(name, release.version, release.python)
+        files = list(self._wheels(name, specifier, release.python, source))
+        in_time = [f for f in files if f.upload_time is None or _stamp(f.upload_time) < release.cutoff]
+        by_minor = {Version(file.version).release[:2]: file for file in reversed(in_time or files)}
+        return list(reversed(by_minor.values()))
+
+    def source_of(self, name: str, version: str, python: str) -> str | None:
+        """The variant's index or wheel URL for a package, given the engine's version."""
+        variant = self._request.variant
+        template = variant and (variant.files.get(name) or variant.indexes.get(name))
+        if not template:
+            return None
+        fields = {
+            "version": version,
+            "python": python.replace(".", ""),
+            "platform": self._request.target.platform,
+        }
+        return re.sub(r"\{(\w+)\}", lambda match: fields.get(match[1], match[0]), template)
+
+    def _wheels(self, name: str, specifier: str, python: str, source: str | None) -> Iterator[WheelFile]:
+        direct = source is not None and source.endswith(".whl")
+        files = [self._index.file_at(source)] if source and direct else self._index.files(name, source)
+        for version, group in _by_version(files).items():
+            pinned = f"=={version.public}" in specifier.split(",")
+            usable = [file for file in group if pinned or not (file.yanked or version.is_prerelease)]
+            if version_matches(specifier, str(version)) and (best := self._best(usable, python)):
+                yield best
+
+    def _best(self, files: list[WheelFile], python: str) -> WheelFile | None:
+        return best_wheel(files, python, self._request.target.platform, self._catalog.system.glibc)
+
+    def _python_for(self, files: list[WheelFile]) -> tuple[str, WheelFile | None]:
+        """The Python asked for; else the default, else the newest that the release has a wheel for."""
+        wanted = self._request.target.python or self._catalog.system.python
+        others = [] if self._request.target.python else self._catalog.system.other_pythons
+        for python in (wanted, *others):
+            if best := self._best(files, python):
+                return python, best
+        return wanted, None
+
+
+def _cutoff(version: Version, times: list[datetime], grouped: dict[Version, list[WheelFile]]) -> str:
+    """When the next release came out; for the newest, the end of today."""
+    later = [
+        min(uploads)
+        for other, files in grouped.items()
+        if other > version and not other.is_prerelease
+        if (uploads := [file.upload_time for file in files if file.upload_time])
+    ]
+    following = min((moment for moment in later if times and moment > max(times)), default=None)
+    return _stamp(following or datetime.now(timezone.utc).replace(hour=23, minute=59, second=59))

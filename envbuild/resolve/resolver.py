@@ -1,0 +1,42 @@
+"""What a dependency resolver is asked, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from envbuild.hardware.gpus import Platform
+from envbuild.wheels.index import WheelFile
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Wheels only. Files uploaded after `cutoff` count only for the packages in `after_cutoff`."""
+
+    requirements: tuple[str, ...]
+    python: str
+    platform: Platform
+    glibc: str
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    cutoff: str | None = None
+    after_cutoff: tuple[str, ...] = ()
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    """Versions to keep wherever they still fit."""
+    given: Mapping[str, WheelFile] = field(default_factory=dict)
+    """Wheels to use for their packages, should those be needed, in place of the index's."""
+
+
+class Unresolvable(Exception):
+    """No set of wheels meets the requirements. `suspects` are the packages named, likeliest first."""
+
+    def __init__(self, reason: str, suspects: tuple[str, ...] = ()) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.suspects = suspects
+
+
+class Resolver(Protocol):
+    def resolve(self, problem: Problem) -> dict[str, WheelFile]:
+        """One wheel for each package. Raises Unresolvable, or SurroundingsError if the index fails."""

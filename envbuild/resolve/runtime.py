@@ -1,0 +1,98 @@
+"""The parts of a record that follow from written data alone: command, variables, flags, compilers."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from envbuild.data.advisory import Advisory
+from envbuild.data.catalog import Catalog
+from envbuild.data.engine import Alternative, Engine
+from envbuild.errors import InputError
+from envbuild.hardware.arch import Arch
+from envbuild.hardware.cuda import numbers
+from envbuild.rules.advisories import command_matches, gpus_match, packages_match
+from envbuild.stack.record import Applied, Record, Runtime, Support
+
+
+def wheels_supply_nvcc(cuda: str | None, catalog: Catalog) -> bool:
+    return cuda is not None and numbers(cuda) >= numbers(catalog.toolkit.nvcc_wheels_from)
+
+
+def wants_nvcc(engine: Engine, version: str) -> bool:
+    return any("nvcc" in need.compilers for need in engine.needs(version))
+
+
+def applied(advisory: Advisory) -> Applied:
+    fix = advisory.fix
+    changes = [f"override {line}" for line in fix.overrides] + list(fix.constraints)
+    changes += [f"{name}={value}" for name, value in fix.env.items()] + [" ".join(fix.serve_args)]
+    change = ", ".join(filter(None, changes))
+    return Applied(advisory.id, change, advisory.reason, advisory.source, advisory.confidence)
+
+
+def restate(record: Record, catalog: Catalog) -> Record:
+    """The record with all that the engine's data and the flag advisories say filled in afresh."""
+    engine, version = catalog.engine(record.engine), record.version
+    needs = engine.needs(version)
+    serve = next((serve for serve in engine.serve if serve.holds(version)), None)
+    if serve is None:
+        raise InputError("bad-file", f"engines/{engine.name}.toml has no `serve` entry for {version}.")
+
+    nvcc_needs = [need for need in needs if "nvcc" in need.compilers]
+    stand_ins: list[Alternative] = []
+    toolkit_image = None
+    if nvcc_needs and not record.runtime.cuda_home:
+        stand_ins = [need.without_nvcc for need in nvcc_needs if need.without_nvcc]
+        if len(stand_ins) < len(nvcc_needs):
+            stand_ins, toolkit_image = [], catalog.toolkit.devel_images.get(record.cuda or "")
+    compilers = {c for need in needs for c in need.compilers} - ({"nvcc"} if stand_ins else set())
+
+    flags = [a for a in catalog.advisories if (a.fix.env or a.fix.serve_args) and _holds(a, record)]
+    used: dict[str, Applied] = {}
+
+    def support_on(arch: Arch, support: Support) -> Support:
+        advisories = [a for a in flags if gpus_match(a.when, [catalog.gpus.of_arch(arch)])]
+        used.update({advisory.id: applied(advisory) for advisory in advisories})
+        here = [need for need in engine.need if need.holds(version, arch)]
+        fixes = [advisory.fix for advisory in advisories]
+        args = (
+            [n.serve_args for n in here] + [s.serve_args for s in stand_ins] + [f.serve_args for f in fixes]
+        )
+        env = [need.env for need in here if need.gpus] + [fix.env for fix in fixes]
+        return replace(
+            support,
+            serve_args=tuple(arg for part in args for arg in part),
+            env=_merged(env),
+        )
+
+    archs = {name: support_on(Arch.named(name), support) for name, support in record.archs.items()}
+    runtime = Runtime(
+        command=serve.command,
+        model_args=serve.model_args,
+        port=serve.port,
+        health=serve.health,
+        env=_merged([need.env for need in needs] + [stand_in.env for stand_in in stand_ins]),
+        smoke_args=tuple(arg for need in needs for arg in need.smoke_args),
+        compilers=tuple(sorted(compilers)),
+        cuda_home=record.runtime.cuda_home,
+        toolkit_image=toolkit_image,
+        system_packages=tuple(sorted({*record.runtime.system_packages, *(p for n in needs for p in n.apt)})),
+        probe=engine.probe,
+    )
+    advisories = {entry.id: entry for entry in record.advisories} | used
+    base_image = record.inputs.base_image or catalog.system.base_image.replace("{python}", record.python)
+    return replace(
+        record,
+        runtime=runtime,
+        archs=archs,
+        base_image=base_image,
+        advisories=tuple(advisories[key] for key in sorted(advisories)),
+    )
+
+
+def _merged(parts: list[dict[str, str]]) -> dict[str, str]:
+    return {name: value for part in parts for name, value in part.items()}
+
+
+def _holds(advisory: Advisory, record: Record) -> bool:
+    return packages_match(advisory.when, record.versions) and command_matches(advisory.when, (), None)

@@ -1,0 +1,88 @@
+"""The walk down an engine's releases, newest first, to the first sound stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envbuild.errors import InputError, did_you_mean
+from envbuild.resolve.core import Core, early_errors, engine_core, with_each_torch
+from envbuild.resolve.releases import Release, Releases
+from envbuild.resolve.request import Request
+from envbuild.resolve.solve import Attempt, Solver, unresolvable
+from envbuild.resolve.workshop import Workshop
+from envbuild.rules.finding import min_driver, on_driver
+
+
+class Search:
+    def __init__(self, request: Request, shop: Workshop) -> None:
+        # With no driver named, a stack must still run on the last one that supports every GPU.
+        last = min((gpu.last_driver for gpu in request.target.gpus if gpu.last_driver), default=None)
+        self._request = replace(request, target=replace(request.target, driver=request.target.driver or last))
+        self._shop = shop
+        self._releases = Releases(request, shop.index, shop.catalog)
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Every candidate in turn. After a sound one, the walk goes on for the drivers too old for it."""
+        releases = list(self._releases.of_engine())
+        if not releases:
+            raise self._no_release()
+        for release in releases:
+            for candidate in self._candidates(release):
+                attempt = candidate if isinstance(candidate, Attempt) else self._solve(candidate)
+                yield attempt
+                if attempt.record:
+                    older = replace(self._request.target, driver=(min_driver(attempt.errors) or 1) - 1)
+                    self._request = replace(self._request, target=older)
+
+    def nearest(self, version: str) -> str | None:
+        """The release closest to a refused one whose own wheels fit and that resolves; newer ones first."""
+        wider = Search(replace(self._request, specifier=""), self._shop)
+        releases = [
+            release for release in wider._releases.of_engine() if not self._request.allows(release.version)
+        ]
+        newer = [release for release in releases if Version(release.version) > Version(version)]
+        for release in [*reversed(newer), *releases[len(newer) :]]:
+            for candidate in wider._candidates(release):
+                if isinstance(candidate, Core) and wider._solver(candidate).resolves():
+                    return release.version
+        return None
+
+    def _candidates(self, release: Release) -> Iterator[Core | Attempt]:
+        """Each core that deserves resolving, and the fate of each that does not."""
+        if release.file is None:
+            reason = f"it has none for Python {release.python} on {self._request.target.platform}"
+            yield Attempt(
+                release.version, (unresolvable(self._request.engine.package, release.version, reason),)
+            )
+            return
+        alone = engine_core(self._request, release, self._releases, self._shop)
+        if rejected := self._rejected(alone):
+            yield rejected
+            return
+        for core in with_each_torch(alone, self._releases, self._shop):
+            yield self._rejected(core) or core
+
+    def _rejected(self, core: Core) -> Attempt | None:
+        found = early_errors(core, self._request, self._shop.catalog)
+        failing = on_driver(found, self._request.target.driver)
+        return Attempt(core.release.version, tuple(found), core.torch) if failing else None
+
+    def _solver(self, core: Core) -> Solver:
+        return Solver(core, self._request, self._releases, self._shop)
+
+    def _solve(self, core: Core) -> Attempt:
+        torch = f" with torch {core.torch}" if core.torch else ""
+        self._shop.progress.say(f"Resolving {self._request.engine.name} {core.release.version}{torch}")
+        return self._solver(core).solve()
+
+    def _no_release(self) -> InputError:
+        engine, specifier = self._request.engine, self._request.specifier
+        known = {file.version for file in self._shop.index.files(engine.package)}
+        variant = f" in the variant {v.name} ({v.versions})" if (v := self._request.variant) else ""
+        hint = did_you_mean(specifier.lstrip("=<>~!"), sorted(known)) if specifier else ""
+        return InputError(
+            "unknown-release", f"The index has no wheel of {engine.package}{specifier}{variant}.{hint}"
+        )

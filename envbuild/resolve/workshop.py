@@ -1,0 +1,76 @@
+"""The tools of a live search: the index, the Facts cache, the resolver and the pins to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from envbuild.data.catalog import Catalog
+from envbuild.errors import InputError
+from envbuild.progress import Progress
+from envbuild.resolve.piptools_resolver import PipToolsResolver
+from envbuild.resolve.resolver import Resolver
+from envbuild.resolve.uv_resolver import UvResolver
+from envbuild.rules.linkage import Linkage
+from envbuild.rules.subject import Subject
+from envbuild.stack.record import Record
+from envbuild.stack.store import read_stack
+from envbuild.wheels.cache import FactsCache
+from envbuild.wheels.facts import Facts
+from envbuild.wheels.index import Index, WheelFile
+from envbuild.wheels.settings import IndexSettings
+from envbuild.wheels.summaries import Summaries
+
+_RESOLVERS: dict[str, Callable[[Index], Resolver]] = {
+    "uv": lambda index: UvResolver(index.settings),
+    "pip-tools": PipToolsResolver,
+}
+
+
+class Workshop:
+    """`keep_from` are the folders whose stacks' pins are kept; the first that has a stack wins."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        settings: IndexSettings,
+        progress: Progress,
+        keep_from: Sequence[Path] = (),
+        resolver: str = "uv",
+    ) -> None:
+        if resolver not in _RESOLVERS:
+            raise InputError(
+                "bad-resolver", f"Unknown resolver {resolver!r}. Choose {' or '.join(_RESOLVERS)}."
+            )
+        self.catalog = catalog
+        self.progress = progress
+        self.index = Index(settings)
+        self.resolver = _RESOLVERS[resolver](self.index)
+        self.seen: dict[str, Facts] = {}
+        """Summaries of the wheels that decided something, by file name."""
+        self._cache = FactsCache(self.index, progress)
+        self._summaries = Summaries(catalog.folders)
+        self._keep_from = keep_from
+
+    def outline(self, file: WheelFile) -> Facts:
+        """Enough of a wheel's Facts to reject it; a shipped summary saves the download."""
+        if file.filename not in self.seen:
+            self.seen[file.filename] = (self._summaries.by_file(file) or self._cache.get(file)).summary()
+        return self.seen[file.filename]
+
+    def read(self, files: Sequence[WheelFile]) -> dict[str, Facts]:
+        """Whole Facts, by package name."""
+        return {facts.name: facts for facts in self._cache.get_many(files)}
+
+    def note(self, subject: Subject) -> None:
+        """Add to `seen` the wheels of a set that the rules look into."""
+        links = Linkage(subject, None, self.catalog)
+        looked_into = [placed.wheel for placed in (*links.judged, *links.loaded)]
+        for facts in (*looked_into, *(facts for facts in subject.wheels.values() if facts.assemblers)):
+            if facts.filename not in self.seen:
+                self.seen[facts.filename] = facts.summary()
+
+    def earlier(self, *names: str) -> Record | None:
+        """The first of these stacks that exists already."""
+        paths = (root / "lockfiles" / f"{name}.toml" for name in names for root in self._keep_from)
+        return next((read_stack(path).record for path in paths if path.is_file()), None)

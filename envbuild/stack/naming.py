@@ -1,0 +1,23 @@
+"""A stack's name: a handle for people. Its identity is `stack_id`."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+
+from envbuild.data.engine import Engine
+from envbuild.stack.record import Inputs
+
+
+def usual_name(engine: Engine, version: str, cuda: str | None, python: str, platform: str) -> str:
+    runtime = "cpu" if engine.device == "cpu" else f"cu{cuda.replace('.', '')}" if cuda else "cuda"
+    return f"{engine.name}-{version}-{runtime}-py{python.replace('.', '')}-{platform}"
+
+
+def full_name(usual: str, inputs: Inputs, departures: Sequence[str] = ()) -> str:
+    """The usual name, plus a hash of whatever makes a stack differ from the one that has it."""
+    if inputs == Inputs() and not departures:
+        return usual
+    return f"{usual}-{hashlib.sha256(msgspec.json.encode([inputs, departures])).hexdigest()[:8]}"

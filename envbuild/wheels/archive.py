@@ -6,7 +6,7 @@ import struct
 import threading
 import zipfile
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, cast
 
 from isal import igzip_lib, isal_zlib
 
@@ -19,7 +19,8 @@ CHUNK = 256 << 10
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 1
-_DAMAGE = (zipfile.BadZipFile, igzip_lib.IsalError, EOFError, NotImplementedError, ValueError)
+IsalError = cast("type[Exception]", igzip_lib.IsalError)  # Its type stub calls it an instance.
+_DAMAGE = (zipfile.BadZipFile, IsalError, NotImplementedError, ValueError, struct.error, OverflowError)
 
 
 def damaged(filename: str, why: object) -> InputError:
@@ -40,8 +41,8 @@ class Archive:
         self._lock = threading.Lock()
         self.size = stream.seek(0, 2)
         try:
-            archive = zipfile.ZipFile(_Directory(stream, filename))  # type: ignore[call-overload]
-        except (*_DAMAGE, struct.error, OverflowError) as error:
+            archive = zipfile.ZipFile(_Directory(stream, filename))
+        except _DAMAGE as error:
             raise damaged(filename, error) from error
         self.members: list[zipfile.ZipInfo] = [m for m in archive.infolist() if not m.filename.endswith("/")]
         self.unpacked = sum(member.file_size for member in self.members)
@@ -66,6 +67,10 @@ class Archive:
         except _DAMAGE as error:
             raise damaged(self.filename, f"{member.filename}: {error}") from error
 
+    def check(self, member: zipfile.ZipInfo) -> None:
+        for _ in self.chunks(member):
+            pass
+
     def _unpack(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
         if member.flag_bits & _ENCRYPTED:
             raise zipfile.BadZipFile("it is encrypted")
@@ -78,7 +83,7 @@ class Archive:
                     yield inflater.decompress(block, CHUNK)
                     block = b""
         else:
-            raise zipfile.BadZipFile(f"compression method {member.compress_type} is not supported")
+            raise zipfile.BadZipFile("it is neither stored nor deflated")
 
     def _raw(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
         magic, name, extra = _LOCAL_HEADER.unpack(self._read(member.header_offset, _LOCAL_HEADER.size))
@@ -98,11 +103,16 @@ class Archive:
 
 
 class _Directory:
-    """The stream as zipfile sees it. zipfile reads the whole file list at once, however large it claims to be."""
+    """The stream as zipfile sees it, which reads the list of files at once, however large it claims to be."""
 
     def __init__(self, stream: IO[bytes], filename: str) -> None:
         self._stream, self._filename = stream, filename
-        self.seek, self.tell = stream.seek, stream.tell
+        self.tell = stream.tell
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if whence == 0 and not 0 <= offset < 1 << 40:
+            raise zipfile.BadZipFile("its list of files lies outside it")
+        return self._stream.seek(offset, whence)
 
     def read(self, count: int = -1) -> bytes:
         if count > MAX_DIRECTORY:

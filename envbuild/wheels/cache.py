@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import threading
 from collections import defaultdict
@@ -18,7 +17,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.wheels.entries import entry_path, key_of, read_entry, write_entry
 from envbuild.wheels.facts import READER_VERSION, Facts
 from envbuild.wheels.index import Index, WheelFile, checked
-from envbuild.wheels.scratch import scratch_file
+from envbuild.wheels.scratch import READERS, scratch_file
 from envbuild.wheels.urls import is_remote, local_path, without_credentials
 
 _DOWNLOADS = 6
@@ -34,7 +33,7 @@ class FactsCache:
         self._known: dict[WheelFile, Facts] = {}
         self._locks: dict[WheelFile, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
-        self._readers = threading.Semaphore(min(4, os.cpu_count() or 1))
+        self._readers = threading.Semaphore(READERS)
 
     def lookup(self, sha256: str) -> Facts | None:
         """The cached Facts of the wheel with this hash. Nothing is downloaded."""
@@ -97,7 +96,9 @@ class FactsCache:
             with scratch_file(file.filename) as stream:
                 sha256 = self.index.fetch(file, stream, progress)
                 with self._readers:
-                    facts = self.lookup(sha256) or _stored(read_stream(stream, file.filename, sha256))
+                    facts = self.lookup(sha256) or _stored(
+                        read_stream(stream, file.filename, sha256, check_all=not file.sha256)
+                    )
         if facts.name != file.name:
             raise InputError("bad-wheel", f"{file.filename} holds {facts.name}, not {file.name}.")
         if file.sha256 is None and is_remote(file.url):

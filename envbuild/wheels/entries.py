@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar, cast
 
 import msgspec
 from isal import isal_zlib
@@ -15,11 +17,14 @@ from envbuild.files import write_atomic
 from envbuild.paths import cache_root
 
 T = TypeVar("T")
+Kind = Literal["facts", "pages", "certificates"]
 
 FORMAT = 1
+# Entries of any release, and what a killed write leaves. The folder may be one that the user shares.
+_OURS = re.compile(r"\.?[0-9a-f]{64}\..*")
 
 
-def entry_path(kind: str, key: str) -> Path:
+def entry_path(kind: Kind, key: str) -> Path:
     return cache_root() / kind / f"{key}.v{FORMAT}"
 
 
@@ -30,7 +35,7 @@ def key_of(text: str) -> str:
 def read_entry(path: Path, model: type[T]) -> T | None:
     try:
         return msgspec.json.decode(isal_zlib.decompress(path.read_bytes()), type=model)
-    except (OSError, isal_zlib.error, msgspec.MsgspecError):
+    except (OSError, cast("type[Exception]", isal_zlib.error), msgspec.MsgspecError):
         return None
 
 
@@ -38,3 +43,20 @@ def write_entry(path: Path, value: object) -> None:
     """JSON in a zlib stream, whose checksum exposes any later damage."""
     with contextlib.suppress(SurroundingsError):
         write_atomic(path, isal_zlib.compress(msgspec.json.encode(value)))
+
+
+def sizes(kind: Kind) -> dict[Path, int]:
+    found = {}
+    for path in (cache_root() / kind).glob("*"):
+        with contextlib.suppress(OSError):
+            if _OURS.fullmatch(path.name) and path.is_file():
+                found[path] = path.stat().st_size
+    return found
+
+
+def remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise SurroundingsError("cannot-write", f"Cannot remove {path}: {error.strerror}.") from error

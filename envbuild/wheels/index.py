@@ -9,6 +9,7 @@ import shutil
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -18,7 +19,7 @@ from packaging.version import Version
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.progress import SILENT, Progress
-from envbuild.wheels.pages import Page, local_page, remote_page
+from envbuild.wheels.pages import DEFAULT_INDEX, Page, local_page, remote_page
 from envbuild.wheels.settings import IndexSettings
 from envbuild.wheels.urls import is_remote, local_path, without_credentials
 from envbuild.wheels.wheel_file import WheelFile, identify
@@ -40,28 +41,32 @@ class Index:
         self._guard = threading.Lock()
         self._transport: Transport | None = None
 
-    def files(self, name: str, source: str | None = None, fresh: bool = False) -> list[WheelFile]:
+    def files(self, name: str, source: str | None = None) -> list[WheelFile]:
         """A project's wheels, yanked ones included; none if no place has it.
 
         They come from the index `source` if it is given, else from find-links, else from the first
-        index that lists the project. `fresh` refuses pages that were cached before this run.
+        index that lists the project.
+        """
+        return next(self.listings(name, source))
+
+    def listings(self, name: str, source: str | None = None) -> Iterator[list[WheelFile]]:
+        """`files`, then what to try if a wanted wheel is not among them.
+
+        That is the index behind find-links, then pages fetched again if they were cached before this run.
         """
         name = canonicalize_name(name)
-        if source is None:
-            pages = (self._page(link, fresh) for link in self.settings.find_links)
+        for fresh in (False, True):
+            pages = (self._page(link, fresh) for link in (() if source else self.settings.find_links))
             if linked := [file for page in pages for file in page.files if file.name == name]:
-                return linked
-        for index in [source] if source else self._indexes():
-            page = self._page(f"{index.rstrip('/')}/{name}/", fresh)
-            if page.listed:
-                return [file for file in page.files if file.name == name]
-        return []
+                yield linked
+            pages = (self._page(f"{url.rstrip('/')}/{name}/", fresh) for url in self._indexes(source))
+            listed = next((page.files for page in pages if page.listed), ())
+            yield [file for file in listed if file.name == name]
 
     def release(self, name: str, version: str, source: str | None = None) -> list[WheelFile]:
         """The wheels of exactly this version, even if it is newer than the cached page."""
         wanted = Version(version)
-        for fresh in (False, True):
-            files = self.files(name, source, fresh)
+        for files in self.listings(name, source):
             spellings = {text for text in {file.version for file in files} if Version(text) == wanted}
             if spellings:
                 return [file for file in files if file.version in spellings]
@@ -119,10 +124,10 @@ class Index:
             with contextlib.suppress(OSError):
                 scratch.unlink()
 
-    def _indexes(self) -> list[str]:
-        if self.settings.no_index:
-            return []
-        return [*self.settings.extra_index_urls, self.settings.index_url or default_index()]
+    def _indexes(self, source: str | None) -> list[str]:
+        if source or self.settings.no_index:
+            return [source] if source else []
+        return [*self.settings.extra_index_urls, self.settings.index_url or DEFAULT_INDEX]
 
     def _page(self, location: str, fresh: bool) -> Page:
         with self._guard:
@@ -143,12 +148,6 @@ class Index:
         with self._guard:
             self._transport = self._transport or Transport(self.settings)
             return self._transport
-
-
-def default_index() -> str:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-    return PYPI_SIMPLE_ENDPOINT
 
 
 def checked(file: WheelFile, found: str) -> str:

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
     from envbuild.wheels.transport import Transport
 
+DEFAULT_INDEX = "https://<default index>/"
+"""Stands for the address that pypi-simple has, so that a cached page can be found without importing it."""
+
 MAX_AGE = 600
 """Seconds for which a page is used without asking again, unless its server names fewer."""
 
@@ -44,13 +47,13 @@ class Page(Model, frozen=True):
 
 def remote_page(url: str, transport: Callable[[], Transport], offline: bool, not_before: float = 0) -> Page:
     """The page at `url`: from the cache if that is fresh and from `not_before` or later."""
-    shown = without_credentials(url)
+    shown = without_credentials(url).removeprefix(DEFAULT_INDEX)
     path = entry_path("pages", key_of(without_userinfo(url)))
     cached = read_entry(path, Page)
     if cached and (offline or (cached.is_fresh and cached.fetched >= not_before)):
         return cached
     if offline:
-        raise SurroundingsError("offline", f"{shown} is not in the cache. Run once without --offline.")
+        raise SurroundingsError("offline", f"The index page {shown} is not cached. Run without --offline.")
     page = _fetch(url, transport(), cached)
     plain = tuple(replace(file, url=without_credentials(file.url)) for file in page.files)
     # Signed links are secrets, and they expire. Without them the page is good only for --offline.
@@ -63,6 +66,7 @@ def _fetch(url: str, transport: Transport, cached: Page | None) -> Page:
 
     from envbuild.wheels.transport import refused
 
+    url = url.replace(DEFAULT_INDEX, pypi_simple.PYPI_SIMPLE_ENDPOINT)
     headers = {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}
     if cached and cached.etag:
         headers["If-None-Match"] = cached.etag

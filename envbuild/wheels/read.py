@@ -26,7 +26,7 @@ from envbuild.wheels import elf
 from envbuild.wheels.archive import CHUNK, Archive, damaged, too_large
 from envbuild.wheels.facts import READER_VERSION, Assembler, Facts, Library
 from envbuild.wheels.ptxas import known_targets
-from envbuild.wheels.scratch import scratch_file
+from envbuild.wheels.scratch import READERS, scratch_file
 
 MAX_METADATA = 16 << 20
 
@@ -46,9 +46,13 @@ _SCHEMES = {
 
 
 def read_wheel(path: Path, sha256: str | None = None) -> Facts:
-    """The Facts of a wheel on disk. `sha256` saves hashing it again."""
+    """The Facts of a wheel on disk. `sha256` saves hashing it again.
+
+    No index vouches for these bytes, so every member's checksum is checked.
+    """
+    filename = path.name.encode(errors="replace").decode()
     with open_wheel(path) as stream:
-        return read_stream(stream, path.name, sha256 or hash_stream(stream), min(4, os.cpu_count() or 1))
+        return read_stream(stream, filename, sha256 or hash_stream(stream), READERS, check_all=True)
 
 
 def open_wheel(path: Path) -> IO[bytes]:
@@ -67,7 +71,9 @@ def hash_stream(stream: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def read_stream(stream: IO[bytes], filename: str, sha256: str, threads: int = 1) -> Facts:
+def read_stream(
+    stream: IO[bytes], filename: str, sha256: str, threads: int = 1, check_all: bool = False
+) -> Facts:
     """The Facts of the wheel in a seekable stream."""
     archive = Archive(stream, filename)
     fields = _metadata(_metadata_text(archive), filename)
@@ -79,7 +85,11 @@ def read_stream(stream: IO[bytes], filename: str, sha256: str, threads: int = 1)
     native = sorted(filter(_is_native, members), key=lambda path: -members[path].file_size)
     pool = ThreadPoolExecutor(threads)
     try:
-        found = list(pool.map(lambda path: _read_member(archive, members[path], path), native))
+        reading = pool.map(lambda path: _read_member(archive, members[path], path), native)
+        if check_all:
+            for member in set(archive.members) - {members[path] for path in native}:
+                archive.check(member)
+        found = list(reading)
     finally:
         pool.shutdown(cancel_futures=True)
     files = {path: member.CRC for path, member in members.items()}
@@ -130,8 +140,7 @@ def _read_member(archive: Archive, member: ZipInfo, path: str) -> Library | Asse
     chunks = archive.chunks(member)
     head = next(chunks, b"")
     if not head.startswith(elf.MAGIC):
-        for _ in chunks:  # Only the checksum tells a linker script from a library with a damaged start.
-            pass
+        archive.check(member)  # Only the checksum tells a linker script from a library with a damaged start.
         return None
     whole = itertools.chain([head], chunks)
     if _ASSEMBLER.search(path):
@@ -189,8 +198,8 @@ def _metadata(text: bytes, filename: str) -> dict[str, Any]:
     """The fields of Facts that METADATA gives."""
     raw, _ = parse_email(text.decode("utf-8-sig", errors="replace"))
     try:
-        name, version = canonicalize_name(raw["name"].strip()), Version(raw["version"])
-    except (KeyError, InvalidVersion) as error:
+        name, version = canonicalize_name(raw["name"].strip(), validate=True), Version(raw["version"])
+    except (KeyError, ValueError) as error:
         raise damaged(filename, "its METADATA has no valid name and version") from error
     try:
         named, numbered, _, _ = parse_wheel_filename(filename)

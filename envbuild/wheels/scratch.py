@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from typing import IO
 
 from envbuild.errors import SurroundingsError
 from envbuild.paths import cache_root
+
+READERS = min(4, os.cpu_count() or 1)
+"""How many libraries are unpacked at once."""
 
 
 @contextmanager

@@ -10,12 +10,14 @@ from typing import Any
 from urllib.parse import quote
 
 from envbuild.errors import InputError
+from envbuild.wheels.certificates import one_bundle, system_bundle
 from envbuild.wheels.tool_config import layers
 from envbuild.wheels.urls import credentials_in, is_remote, local_path, origin, without_credentials
 
 __all__ = ["IndexSettings", "load_settings", "without_credentials"]
 
 _SHORTEST_SECRET = 4
+_BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +49,7 @@ class IndexSettings:
 
     def uv_env(self) -> dict[str, str]:
         """Variables that, laid over this process's, give uv exactly these settings. Add `uv_args()`."""
+        trusted = self.cert or system_bundle()
         return {
             "UV_NO_CONFIG": "1",
             "UV_DEFAULT_INDEX": self.index_url or "",
@@ -59,7 +62,8 @@ class IndexSettings:
             "UV_HTTP_TIMEOUT": str(max(1, round(self.timeout))),
             "UV_HTTP_RETRIES": str(self.retries),
             "UV_OFFLINE": str(int(self.offline)),
-            **_given(SSL_CERT_FILE=self.cert, SSL_CLIENT_CERT=self.client_cert),
+            **_given(**{"SSL_CERT_DIR" if os.path.isdir(trusted or "") else "SSL_CERT_FILE": trusted}),
+            **_given(SSL_CLIENT_CERT=self.client_cert),
             **_given(HTTP_PROXY=self.proxy, HTTPS_PROXY=self.proxy),
         }
 
@@ -113,14 +117,7 @@ def load_settings(
     def every(key: str) -> list[str]:
         return [item for layer in found for item in layer.get(key, ())]
 
-    def existing(key: str) -> str | None:
-        paths = [os.path.abspath(os.path.expanduser(layer[key])) for layer in found if layer.get(key)]
-        if paths and not os.path.exists(paths[0]):
-            raise InputError(
-                "bad-index", f"The certificate {paths[0]} of your uv or pip settings does not exist."
-            )
-        return paths[0] if paths else None
-
+    named_bundles = [*(layer.get("cert") for layer in found), *map(env.get, _BUNDLE_VARIABLES)]
     for link in find_links:
         if not _exists(_location(link)):
             raise InputError("bad-index", f"--find-links {without_credentials(link)} does not exist.")
@@ -129,6 +126,9 @@ def load_settings(
     if chosen and not _exists(_location(chosen)):
         shown = without_credentials(chosen).rpartition("@")[2]
         raise InputError("bad-index", f"The index {shown} is neither an http(s) URL nor a folder.")
+    client_cert = first("client_cert") and os.path.abspath(os.path.expanduser(first("client_cert")))
+    if client_cert and not os.path.isfile(client_cert):
+        raise InputError("bad-index", f"The client certificate {client_cert} does not exist.")
     try:
         timeout = float(first("timeout") or IndexSettings.timeout)
         retries = int(first("retries") or IndexSettings.retries)
@@ -143,8 +143,8 @@ def load_settings(
         extra_index_urls=tuple(dict.fromkeys(map(_location, every("extra_index_urls")))),
         find_links=tuple(dict.fromkeys(links)),
         no_index=bool(first("no_index")) and not index_url,
-        cert=existing("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE") or None,
-        client_cert=existing("client_cert"),
+        cert=one_bundle(named_bundles),
+        client_cert=client_cert,
         trusted_hosts=tuple(
             dict.fromkeys(host.split("://")[-1].rstrip("/") for host in every("trusted_hosts"))
         ),

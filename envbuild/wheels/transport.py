@@ -15,6 +15,7 @@ from requests.adapters import HTTPAdapter
 from envbuild import __version__
 from envbuild.errors import SurroundingsError
 from envbuild.wheels.archive import CHUNK, too_large
+from envbuild.wheels.certificates import system_bundle
 from envbuild.wheels.settings import IndexSettings
 from envbuild.wheels.urls import Origin, credentials_in, origin, without_credentials, without_userinfo
 
@@ -23,7 +24,9 @@ T = TypeVar("T")
 MAX_WHEEL = 16 << 30
 
 _CONNECT_TIMEOUT = 10
+_FIRST_TIMEOUT = 15
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
+_TIMED_OUT = "it timed out"
 _BUSY = (408, 429, 500, 502, 503, 504, 520, 522, 524)
 
 
@@ -57,8 +60,8 @@ class Transport:
     def page(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         """A whole response, which may be a 304, 403, 404 or 410."""
 
-        def attempt() -> requests.Response:
-            response = self._get(url, headers, expected=(200, 304, 403, 404, 410))
+        def attempt(timeout: float) -> requests.Response:
+            response = self._get(url, headers, timeout, expected=(200, 304, 403, 404, 410))
             response.content  # noqa: B018 - a cut body has to fail inside the retry
             return response
 
@@ -76,13 +79,13 @@ class Transport:
             sink.seek(0)
             sink.truncate()
 
-        def attempt() -> str:
+        def attempt(timeout: float) -> str:
             nonlocal validator
             headers = {"Accept-Encoding": "identity"}
             # With neither a hash nor an ETag, halves of two different files could pass for one.
             if sink.tell() and (sha256 or validator):
                 headers |= {"Range": f"bytes={sink.tell()}-"} | ({"If-Range": validator} if validator else {})
-            with self._get(url, headers, expected=(200, 206, 416)) as response:
+            with self._get(url, headers, timeout, expected=(200, 206, 416)) as response:
                 validator = response.headers.get("ETag")
                 if response.status_code == 200:
                     restart()
@@ -99,28 +102,36 @@ class Transport:
 
         return self._retry(url, attempt, sink.tell)
 
-    def _retry(self, url: str, attempt: Callable[[], T], reached: Callable[[], int] = int) -> T:
-        """Only attempts that got no further than an earlier one count against the limit."""
-        failures = furthest = 0
+    def _retry(self, url: str, attempt: Callable[[float], T], reached: Callable[[], int] = int) -> T:
+        """Only attempts that got no further than an earlier one count against the limit.
+
+        A stalled connection is dropped early once. The next gets the user's whole timeout, and is the last.
+        """
+        settings = self._settings
+        failures = furthest = stalls = 0
         while True:
             try:
-                return attempt()
+                patient = stalls or failures >= settings.retries
+                return attempt(settings.timeout if patient else min(settings.timeout, _FIRST_TIMEOUT))
             except requests.RequestException as error:
                 reason, pause = _reason(error), 0.0
+                stalls += reason == _TIMED_OUT
                 if isinstance(error, (requests.exceptions.SSLError, ValueError)) and "EOF" not in reason:
-                    failures = self._settings.retries
+                    failures = settings.retries
             except _Transient as error:
                 reason, pause = str(error), error.pause
             if reached() > furthest:
-                furthest = reached()
+                furthest, stalls = reached(), min(stalls, 1)
                 continue
-            if failures >= self._settings.retries:
+            if failures >= settings.retries or stalls > 1:
                 message = f"Cannot fetch {url}: {reason}. Check the index's address, or try --offline."
-                raise SurroundingsError("index-unreachable", self._settings.redact(message))
+                raise SurroundingsError("index-unreachable", settings.redact(message))
             time.sleep(min(max(pause, _FIRST_PAUSE * 2**failures), _LONGEST_PAUSE))
             failures += 1
 
-    def _get(self, url: str, headers: Mapping[str, str], expected: tuple[int, ...]) -> requests.Response:
+    def _get(
+        self, url: str, headers: Mapping[str, str], timeout: float, expected: tuple[int, ...]
+    ) -> requests.Response:
         settings = self._settings
         try:
             _, host, port = origin(url)
@@ -132,8 +143,8 @@ class Transport:
             headers=headers,
             auth=self._login(url),
             stream=True,
-            timeout=(min(_CONNECT_TIMEOUT, settings.timeout), settings.timeout),
-            verify=False if trusted else settings.cert or True,
+            timeout=(min(_CONNECT_TIMEOUT, timeout), timeout),
+            verify=False if trusted else settings.cert or system_bundle() or True,
             cert=settings.client_cert,
             proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else None,
         )
@@ -168,7 +179,7 @@ def _reason(error: requests.RequestException) -> str:
     """The cause in a few words, out of the nest of exceptions that requests raises."""
     text = str(error)
     if isinstance(error, requests.Timeout) or "timed out" in text:
-        return "it timed out"
+        return _TIMED_OUT
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the connection was cut"
     known = re.search(r"\[(?:Errno -?\d+|SSL[^\]]*)\] ([^'\"()]+)", text)

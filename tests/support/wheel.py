@@ -45,8 +45,11 @@ def _link(fatbin, soname, needs, imports, exports, weak_imports, glibc):
             return output
 
         def defining(names):
-            return ".data\n" + "".join(f".globl {name}\n{name}: .quad 0\n" for name in names)
+            return ".data\n" + "".join(
+                f".globl {name}\n.type {name},%object\n{name}: .quad 0\n" for name in names
+            )
 
+        needs = [need for need in needs if not (glibc and need == "libc.so.6")]
         linked = [gcc(f"need{n}.so", "", f"-Wl,-soname,{need}") for n, need in enumerate(needs)]
         if glibc:
             (folder / "versions").write_text(f"GLIBC_{glibc} {{ global: from_glibc; }};")

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from envbuild.data.catalog import Catalog
@@ -13,7 +14,7 @@ from envbuild.diagnosis.runaway import runaway
 from envbuild.diagnosis.signatures import scan_log
 from envbuild.errors import InputError
 from envbuild.progress import Progress
-from envbuild.rules.finding import Finding
+from envbuild.rules.finding import Finding, errors
 from envbuild.stack.record import Record
 from envbuild.stack.report import REPORT_FORMAT, Check, Level, Report, Serving, Status
 from envbuild.verify.options import redact
@@ -50,7 +51,7 @@ def checks_of(event: Event, catalog: Catalog) -> list[Check]:
     if event[MARKER] != "check":
         return []
     log = event.get("log") or ""
-    failed = event["status"] == "failed"
+    known = _causes(f"{log}\n{event['detail']}", catalog) if event["status"] == "failed" else ()
     return [
         Check(
             event["name"],
@@ -60,7 +61,7 @@ def checks_of(event: Event, catalog: Catalog) -> list[Check]:
             event.get("seconds"),
             signal=event.get("signal"),
             log=_tail(log),
-            causes=_causes(f"{log}\n{event['detail']}", catalog) if failed else (),
+            causes=convert(event.get("causes", ()), tuple[Finding, ...]) or known,
         )
     ]
 
@@ -101,6 +102,13 @@ def _tail(log: str) -> str | None:
 def check_event(name: str, status: Status, detail: str, gpu: str | None = None, log: str = "") -> Event:
     """A result that the host adds to the program's."""
     return {MARKER: "check", "name": name, "status": status, "detail": detail, "gpu": gpu, "log": log}
+
+
+def findings_event(name: str, findings: Sequence[Finding], sound: str, gpu: str | None = None) -> Event:
+    """A check that fails on an error finding. Lesser ones go with its pass."""
+    grave = errors(findings)
+    detail = (grave or findings)[0].message if findings else sound
+    return check_event(name, "failed" if grave else "passed", detail, gpu) | {"causes": findings}
 
 
 def level_of(arch: str, events: Sequence[Event], checks: Sequence[Sequence[Check]]) -> Level:

@@ -109,7 +109,7 @@ def test_a_log_of_something_else_is_refused(catalog, sound):
         ("sigfpe", "answer", "ended by SIGFPE", "SIGFPE", "cuBLAS"),
         ("mid-stream", "long-generation", "broke off after 100 pieces", "SIGSEGV", None),
         ("hang", "answer", "hangs", None, None),
-        ("fatal-line", "log", "illegal memory access", None, "memory"),
+        ("fatal-line", "log", "illegal memory access", None, "kernel faulted"),
         ("fallback", "log", "silent fall-back", None, "TurboMind"),
     ],
 )

@@ -1,0 +1,192 @@
+"""`envbuild verify`: how far a stack's image, or a running server, is proven."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from envbuild.cli import build_options as flags
+from envbuild.cli import options as common
+from envbuild.cli import output, verify_options
+from envbuild.cli.each import for_each_stack
+from envbuild.data.catalog import Catalog, load_catalog
+from envbuild.errors import InputError
+from envbuild.image.options import BuildOptions
+from envbuild.stack.record import Stack
+from envbuild.stack.report import Check, Report, Serving, report_path
+from envbuild.verify.options import VerifyOptions, parse_options
+from envbuild.verify.verdict import insist, refuse_failures
+
+KEYS = ("stack", "image_id", "levels", "level", "checks")
+
+_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
+_LOGS_SHOWN = 1
+
+Image = Annotated[
+    str | None, typer.Option("--image", metavar="REF", help="Verify this image of the stack; build nothing.")
+]
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url", metavar="URL", help="Check a running server. Its key: ENVBUILD_API_KEY or OPENAI_API_KEY."
+    ),
+]
+
+
+def command(
+    stack: common.StackName = None,
+    gpu: common.Gpus = None,
+    image: Image = None,
+    require: verify_options.Require = "served",
+    model: verify_options.ModelName = None,
+    serve_arg: verify_options.ServeArgs = None,
+    env: verify_options.Env = None,
+    timeout: verify_options.Timeout = None,
+    url: Url = None,
+    builder: flags.Builder = None,
+    base_image: flags.BaseImage = None,
+    update_base: flags.UpdateBase = False,
+    build_network: flags.BuildNetwork = None,
+    no_cache: flags.NoCache = False,
+    wheels: flags.Wheels = None,
+    no_disk_check: flags.NoDiskCheck = False,
+    index_url: common.IndexUrl = None,
+    find_links: common.FindLinks = None,
+    out: common.Out = Path("."),
+    matrices: common.Matrices = None,
+    as_json: common.Json = False,
+) -> int:
+    """Prove that a stack's image loads, and that it serves on this machine's GPU. Builds it if needed.
+
+    Example: envbuild verify vllm-0.35.0-cu130-py312-x86_64 --gpu sm_120 --require loaded
+    """
+    asked = parse_options(
+        gpus=gpu, image=image, require=require, model=model, serve_args=serve_arg, env=env, timeout=timeout
+    )
+    building = flags.build_options(
+        builder=builder,
+        base_image=base_image,
+        update_base=update_base,
+        build_network=build_network,
+        no_cache=no_cache,
+        wheels=wheels,
+        no_disk_check=no_disk_check,
+        index_url=index_url,
+        find_links=find_links,
+    )
+    catalog = load_catalog(matrices or ())
+    if url is not None:
+        if stack or image or serve_arg or env or require != "served" or building != BuildOptions():
+            raise InputError(
+                "usage", "--url checks a server as it runs: it takes only --model, --gpu and --timeout."
+            )
+        _run_url(url, asked, out, catalog, as_json)
+        return 0
+    if image is not None and stack is None:
+        raise InputError("usage", "--image needs the STACK that it is an image of.")
+
+    def action(found: Stack, archs: Sequence[str]) -> Mapping[str, object]:
+        return run_verify(
+            found, replace(asked, gpus=asked.gpus or tuple(archs)), building, out, catalog, as_json
+        )
+
+    return for_each_stack(stack, out, matrices, as_json, KEYS, action)
+
+
+def run_verify(
+    stack: Stack, asked: VerifyOptions, building: BuildOptions, out: Path, catalog: Catalog, as_json: bool
+) -> Mapping[str, object]:
+    """Verify one stack. Prints for a person unless `as_json`; returns the JSON object or raises with it."""
+    from envbuild.verify.run import verify
+
+    report = verify(stack, asked, building, out, catalog, output.TerminalProgress())
+    path = report_path(out, report)
+    if not as_json:
+        print_report(report)
+        typer.echo(f"Report: {path} (JUnit: {path.with_suffix('.xml').name})")
+    result = report_object(report, path)
+    insist(report, result)
+    return result
+
+
+def _run_url(url: str, asked: VerifyOptions, out: Path, catalog: Catalog, as_json: bool) -> None:
+    from envbuild.verify.url import verify_url, write_server_report
+
+    on_cpu = any(catalog.gpus.parse(text).arch.is_cpu for text in asked.gpus)
+    progress = output.TerminalProgress()
+    report = verify_url(
+        url, catalog, model=asked.model, on_cpu=on_cpu, timeout=asked.timeout, progress=progress
+    )
+    path = write_server_report(report, out)
+    result: dict[str, object] = {
+        **dict.fromkeys(KEYS),
+        "levels": {},
+        "checks": report.checks,
+        "url": report.url,
+        "model": report.model,
+        "servings": report.servings,
+        "report": str(path),
+    }
+    if not as_json:
+        _print_checks(report.checks, report.servings)
+        typer.echo(f"Report: {path} (JUnit: {path.with_suffix('.xml').name})")
+    refuse_failures(report.url, report.checks, result)
+    if as_json:
+        output.print_json(result)
+
+
+def report_object(report: Report, path: Path) -> Mapping[str, object]:
+    return {
+        "stack": report.stack,
+        "stack_id": report.stack_id,
+        "image_id": report.image_id,
+        "levels": report.levels,
+        "level": report.level,
+        "checks": report.checks,
+        "servings": report.servings,
+        "stand_in_base": report.stand_in_base,
+        "report": str(path),
+        "junit": str(path.with_suffix(".xml")),
+    }
+
+
+def print_report(report: Report) -> None:
+    _print_checks(report.checks, report.servings)
+    for level in dict.fromkeys(report.levels.values()):
+        archs = ", ".join(arch for arch, reached in report.levels.items() if reached == level)
+        typer.echo(f"{report.stack} is {output.styled(level, bold=True)} for {archs}.")
+    if report.stand_in_base:
+        typer.echo(
+            f"It was built on the stand-in base {report.base_image}, so this raises no cell of the matrix."
+        )
+
+
+def _print_checks(checks: Sequence[Check], servings: Sequence[Serving]) -> None:
+    """One line for a result that several GPUs share. Each log and cause is shown once."""
+    alike: dict[tuple[str, str, str], list[Check]] = {}
+    for check in checks:
+        alike.setdefault((check.name, check.status, check.detail), []).append(check)
+    width = max((len(check.name) for check in checks), default=0)
+    several = len({check.gpu for check in checks} - {None}) > 1
+    for (name, status, detail), group in alike.items():
+        where = f" [{' '.join(check.gpu or '' for check in group)}]" if several and group[0].gpu else ""
+        typer.echo(f"{output.styled(f'{status:<7}', _COLOURS[status])} {name:<{width}}  {detail}{where}")
+    logs: dict[str, str] = {}
+    for check in checks:
+        if check.log:
+            logs.setdefault(check.log, check.name)
+    for log, name in list(logs.items())[:_LOGS_SHOWN]:
+        typer.echo(f"\nThe end of the log at `{name}`:\n{textwrap.indent(log, '  | ')}\n")
+    output.print_findings(dict.fromkeys(cause for check in checks for cause in check.causes))
+    for serving in servings:
+        figures = [
+            *([f"healthy after {serving.startup_seconds} s"] if serving.startup_seconds is not None else []),
+            *([f"{serving.tokens_per_second} tokens/s"] if serving.tokens_per_second else []),
+        ]
+        if figures:
+            typer.echo(f"On {serving.gpu_name or serving.gpu or 'that server'}: {', '.join(figures)}.")

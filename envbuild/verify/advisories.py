@@ -1,0 +1,23 @@
+"""The advisories that hold for a stack with the user's own model, flags and card."""
+
+from __future__ import annotations
+
+from envbuild.data.catalog import Catalog
+from envbuild.hardware.gpus import Gpu
+from envbuild.rules.advisories import advisory_findings
+from envbuild.rules.finding import Finding
+from envbuild.rules.subject import Subject
+from envbuild.stack.record import Record, Support
+from envbuild.verify.options import VerifyOptions
+
+
+def open_advisories(record: Record, options: VerifyOptions, gpu: Gpu, catalog: Catalog) -> list[Finding]:
+    """All but those that the stack has fixed, and those that `make --allow` waived."""
+    serve_args = (*record.archs.get(str(gpu.arch), Support()).serve_args, *options.serve_args)
+    subject = Subject({}, record.versions, serve_args=serve_args, model=options.model)
+    fixed = {applied.id for applied in record.advisories}
+    return [
+        finding
+        for finding in advisory_findings(subject, [gpu], catalog)
+        if finding.advisory not in fixed and f"{finding.code}:{finding.package}" not in record.inputs.allow
+    ]

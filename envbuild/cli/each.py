@@ -72,12 +72,12 @@ def for_each_stack(
         return 0
 
     from envbuild.data.catalog import load_catalog
-    from envbuild.fleet.plan import current_plan
+    from envbuild.fleet.plan import Planner
 
     def act(planned: Planned) -> Result:
         return action(planned.load(out), planned.archs)
 
-    plan = current_plan(out, load_catalog(matrices or ()))
+    plan = Planner(out, load_catalog(matrices or ()), offline=True).current()
     return run_all([_task(planned, act) for planned in plan], keys, as_json)
 
 

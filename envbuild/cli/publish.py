@@ -1,0 +1,116 @@
+"""`envbuild publish`: a verified image to a registry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from envbuild.cli import options, output
+from envbuild.cli.each import for_each_stack
+from envbuild.cli.verify_options import Require
+from envbuild.data.catalog import load_catalog
+from envbuild.errors import EnvbuildError, InputError
+from envbuild.fleet.file import find_fleet_file, load_fleet
+from envbuild.image.run_line import docker_run_lines
+from envbuild.stack.record import Record, Stack
+from envbuild.stack.report import lowest
+
+if TYPE_CHECKING:
+    from envbuild.publish.run import Published
+
+KEYS = ("stack", "reference", "tags", "level")
+
+PlainHttp = Annotated[bool, Option("--plain-http", help="Allow a registry that has no TLS.")]
+
+
+def _present(record: Record, published: Published, as_json: bool) -> Mapping[str, object]:
+    image = published.image
+    levels = {arch: proof.level for arch, proof in image.gpus.items()}
+    lines = docker_run_lines(record, image.reference, list(levels))
+    if not as_json:
+        typer.echo(f"{output.styled('Published', 'green')} {image.reference}")
+        typer.echo(f"  tags       {', '.join(image.tags)}")
+        stand_in = ", on a stand-in base" if image.stand_in_base else ""
+        typer.echo(f"  verified   {', '.join(f'{arch} {level}' for arch, level in levels.items())}{stand_in}")
+        count = len(published.attachments) - 1
+        typer.echo(f"  attached   the SBOM and {count} report{'s' * (count > 1)}")
+        typer.echo(f"  catalogue  {published.catalogue}")
+        for line, archs in lines.items():
+            typer.echo(f"Serve on {', '.join(archs)}:\n  {line}")
+    return {
+        "stack": record.name,
+        "reference": image.reference,
+        "tags": image.tags,
+        "level": lowest(levels.values()),
+        "levels": levels,
+        "stack_id": record.stack_id,
+        "image_id": image.image_id,
+        "stand_in_base": image.stand_in_base,
+        "attachments": published.attachments,
+        "catalogue": str(published.catalogue),
+        "run": {arch: line for line, archs in lines.items() for arch in archs},
+    }
+
+
+def command(
+    stack: options.StackName = None,
+    to: Annotated[
+        str | None, Option("--to", metavar="REGISTRY/REPO", help="Default: `registry` in envbuild.toml.")
+    ] = None,
+    gpu: options.Gpus = None,
+    image: Annotated[
+        str | None, Option("--image", metavar="REF", help="Promote this pushed candidate, or local image.")
+    ] = None,
+    report: Annotated[
+        list[Path] | None, Option("--report", metavar="FILE", help="Go by these reports, not by reports/.")
+    ] = None,
+    require: Require = "served",
+    tag: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A further tag.")] = None,
+    force: Annotated[bool, Option("--force", help="Move a tag that names other content.")] = False,
+    catalogue: Annotated[
+        Path | None, Option("--catalogue", metavar="FILE", help="Default: catalogue.json under --out.")
+    ] = None,
+    plain_http: PlainHttp = False,
+    matrices: options.Matrices = None,
+    out: options.Out = Path(),
+    as_json: options.Json = False,
+) -> int:
+    """Push the image that passed `verify`, attach its SBOM and report, and record it in the catalogue.
+
+    Example: envbuild publish vllm-0.35.0-cu130-py312-x86_64 --gpu H100 --to registry.example.com/serving
+    """
+    from envbuild.publish.reference import parse_repository
+    from envbuild.publish.run import PublishOptions, publish
+
+    catalog = load_catalog(matrices or ())
+    if stack is None and (image or tag or gpu):
+        raise InputError("usage", "--image, --tag and --gpu are about one image. Name its stack.")
+    if to is None and (fleet_file := find_fleet_file(out)):
+        to = load_fleet(fleet_file, catalog).file.registry
+    if to is None:
+        raise InputError("usage", "Say where to: --to REGISTRY/REPO, or `registry` in envbuild.toml.")
+    repository = parse_repository(to)
+
+    def publish_one(found: Stack, archs: Sequence[str]) -> Mapping[str, object]:
+        chosen = PublishOptions(
+            gpus=tuple(gpu or archs),
+            image=image,
+            reports=tuple(report or ()),
+            require=require,
+            tags=tuple(tag or ()),
+            force=force,
+            catalogue=catalogue,
+            plain_http=plain_http,
+        )
+        try:
+            published = publish(found.record, repository, chosen, out, catalog, output.TerminalProgress())
+        except EnvbuildError as error:
+            error.partial.setdefault("stack", found.record.name)
+            raise
+        return _present(found.record, published, as_json)
+
+    return for_each_stack(stack, out, matrices, as_json, KEYS, publish_one)

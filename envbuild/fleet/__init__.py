@@ -1,0 +1,1 @@
+"""A team's GPUs and drivers, the fewest stacks that cover them, and their checks on a cluster."""

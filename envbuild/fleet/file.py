@@ -1,0 +1,149 @@
+"""The fleet file, envbuild.toml: which engines must run on which GPUs and drivers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Literal, get_args
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from envbuild.data.catalog import Catalog
+from envbuild.errors import InputError
+from envbuild.formats import Model, load
+from envbuild.hardware.gpus import Gpu, Platform
+from envbuild.hardware.target import Target, choose_platform
+from envbuild.resolve.request import default_engine, parse_inputs, parse_target
+
+FLEET_FORMAT = 1
+FLEET_FILE = "envbuild.toml"
+
+INPUT_KEYS = ("extras", "constraints", "overrides", "apt", "allow", "base_image", "variant")
+
+Labels = str | tuple[str, ...]
+
+
+class Pool(Model, frozen=True, kw_only=True):
+    """Machines with any of these GPUs under any of these drivers."""
+
+    gpus: tuple[str, ...] = ()
+    drivers: tuple[str | int, ...] = ()
+    engines: tuple[str, ...] = ()
+    platform: str | None = None
+
+
+class FleetFile(Pool, frozen=True, kw_only=True):
+    """The top level is a pool itself, and supplies what a `[[pool]]` leaves out."""
+
+    format: int = FLEET_FORMAT
+    registry: str | None = None
+    prefer: Literal["fewest", "newest"] = "fewest"
+    python: str | None = None
+    extras: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    base_image: str | None = None
+    variant: str | None = None
+    pool: tuple[Pool, ...] = ()
+    runners: dict[str, Labels] = {}
+    """The CI runners that have a GPU, by its name or architecture."""
+    builders: dict[Platform, Labels] = {}
+    """The CI runners that build, by CPU platform."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """One engine on one kind of machine. `request` is the engine as written, with any version range."""
+
+    gpu: Gpu
+    driver: int | None
+    platform: Platform
+    engine: str
+    request: str
+
+    @property
+    def target(self) -> Target:
+        return Target((self.gpu,), self.driver, self.platform)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A checked fleet file. `runners` is keyed by architecture and platform."""
+
+    path: Path
+    file: FleetFile
+    demands: tuple[Demand, ...]
+    runners: dict[tuple[str, Platform], Labels]
+
+
+def find_fleet_file(out: Path) -> Path | None:
+    """The fleet file in the output folder, else in the current one."""
+    return next((path for path in (out / FLEET_FILE, Path(FLEET_FILE)) if path.is_file()), None)
+
+
+@contextmanager
+def _at(path: Path, key: str) -> Iterator[None]:
+    """Adds the file and the key to an error about a value."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.code, f"{path}: `{key}`: {error.message}") from error
+
+
+def _engine_name(request: str, catalog: Catalog) -> str:
+    try:
+        return catalog.engine(Requirement(request).name).name
+    except InvalidRequirement:
+        raise InputError("unknown-engine", f"{request!r} is not an engine such as vllm<0.35.") from None
+
+
+def _demands(path: Path, file: FleetFile, pool: Pool, prefix: str, catalog: Catalog) -> Iterator[Demand]:
+    def key(name: str) -> str:
+        return prefix + name if getattr(pool, name) else name
+
+    with _at(path, prefix + "gpus"):
+        if not pool.gpus:
+            raise InputError("bad-file", 'Name at least one GPU, such as gpus = ["H100"].')
+        gpus = [catalog.gpus.parse(text) for text in pool.gpus]
+    with _at(path, key("drivers")):
+        drivers = [catalog.cuda.parse_driver(str(text)) for text in pool.drivers or file.drivers]
+    with _at(path, key("engines")):
+        engines = {request: _engine_name(request, catalog) for request in pool.engines or file.engines}
+    for gpu in gpus:
+        with _at(path, key("platform")):
+            platform = choose_platform([gpu], pool.platform or file.platform)
+        on_cpu = gpu.arch.is_cpu
+        fitting = {
+            r: name for r, name in engines.items() if (catalog.engines[name].device == "cpu") == on_cpu
+        }
+        default = default_engine([gpu], catalog).name
+        # With no engine of its kind, a machine keeps the list as written and `make` says why it cannot run.
+        requests = fitting or engines or {default: default}
+        for driver, request in product([None] if on_cpu else drivers or [None], requests):
+            yield Demand(gpu, driver, platform, requests[request], request)
+
+
+def load_fleet(path: Path, catalog: Catalog) -> Fleet:
+    file = load(path, FleetFile, FLEET_FORMAT)
+    for key in INPUT_KEYS:
+        with _at(path, key):
+            parse_inputs(**{key: getattr(file, key)})
+    with _at(path, "python"):
+        parse_target(catalog, ["cpu"], python=file.python)
+    pools: dict[str, Pool] = {"": file} if file.gpus or not file.pool else {}
+    pools |= {f"pool[{number}].": pool for number, pool in enumerate(file.pool)}
+    demands = [d for prefix, pool in pools.items() for d in _demands(path, file, pool, prefix, catalog)]
+    runners: dict[tuple[str, Platform], Labels] = {}
+    for name, labels in file.runners.items():
+        with _at(path, f"runners.{name}"):
+            gpu = catalog.gpus.parse(name)
+        for platform in [gpu.platform] if gpu.platform else get_args(Platform):
+            # A card's name implies its platform, and so outranks a bare architecture.
+            if gpu.name or (str(gpu.arch), platform) not in runners:
+                runners[str(gpu.arch), platform] = labels
+    return Fleet(path, file, tuple(dict.fromkeys(demands)), runners)

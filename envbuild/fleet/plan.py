@@ -1,0 +1,191 @@
+"""From a fleet's demands to the fewest stacks, and the record of that choice, lockfiles/fleet.json."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from packaging.version import Version
+
+from envbuild.data.catalog import Catalog
+from envbuild.errors import EnvbuildError, InputError, Refusal, SurroundingsError
+from envbuild.files import write_atomic
+from envbuild.fleet.cover import fewest
+from envbuild.fleet.file import FLEET_FILE, INPUT_KEYS, Demand, Fleet, find_fleet_file, load_fleet
+from envbuild.formats import Model, load, to_json
+from envbuild.hardware.arch import Arch
+from envbuild.matrix.make import Outcome, make
+from envbuild.matrix.select import Matrix
+from envbuild.progress import SILENT, Progress
+from envbuild.stack.record import Record, Stack
+from envbuild.stack.serves import serves
+from envbuild.stack.store import find_stack
+
+PLAN_FORMAT = 1
+
+_ERRORS = {error.exit_code: error for error in (Refusal, InputError, SurroundingsError)}
+
+
+class Failure(Model, frozen=True):
+    exit_code: Annotated[int, msgspec.Meta(ge=1, le=3)]
+    code: str
+    message: str
+
+
+class Planned(Model, frozen=True, kw_only=True):
+    """A stack and the machines that it is for, or a machine and the reason that it has none."""
+
+    engine: str
+    archs: tuple[str, ...]
+    machines: tuple[str, ...]
+    stack: str | None = None
+    failure: Failure | None = None
+
+    @property
+    def heading(self) -> str:
+        return f"{self.stack or self.engine} for {'; '.join(self.machines)}"
+
+    def require(self) -> str:
+        """The stack's name."""
+        if self.stack is None:
+            failure = self.failure or Failure(
+                2, "bad-file", "The fleet's plan is damaged. Run `envbuild make`."
+            )
+            raise _ERRORS[failure.exit_code](failure.code, failure.message)
+        return self.stack
+
+    def load(self, out: Path) -> Stack:
+        return find_stack(self.require(), out)
+
+
+class _PlanFile(Model, frozen=True):
+    """`fleet` is a digest of all in the fleet file that bears on the choice."""
+
+    format: int
+    fleet: str
+    stacks: tuple[Planned, ...]
+
+
+class Planner:
+    """Asks `make` about each demand, so a fleet gets no answer that a single machine would not."""
+
+    def __init__(self, out: Path, catalog: Catalog, progress: Progress = SILENT, **options: Any) -> None:
+        path = find_fleet_file(out)
+        if path is None:
+            raise InputError("usage", f"Name a stack, or list your GPUs in {out / FLEET_FILE}.")
+        self.fleet: Fleet = load_fleet(path, catalog)
+        self._out, self._catalog, self._progress, self._options = out, catalog, progress, options
+        self._path = out / "lockfiles" / "fleet.json"
+        self._origins: dict[str, Demand] = {}
+        self._inputs = {key: getattr(self.fleet.file, key) for key in ("python", *INPUT_KEYS)}
+        asked = [sorted((d.request, d.platform, str(d.target)) for d in self.fleet.demands), self._inputs]
+        self._digest = hashlib.sha256(msgspec.json.encode([*asked, self.fleet.file.prefer])).hexdigest()
+
+    def plan(self) -> list[Planned]:
+        groups = defaultdict(list)
+        for demand in self.fleet.demands:
+            groups[demand.request, demand.platform].append(demand)
+        return [planned for demands in groups.values() for planned in self._cover(demands)]
+
+    def write(self, planned: Planned) -> Outcome:
+        """Write the files of a stack that `plan` chose."""
+        return self._make(self._origins[planned.require()], write=True)
+
+    def save(self, plan: Sequence[Planned]) -> None:
+        """An index that is down must not cost the fleet the plan that it has."""
+        passing = any(p.failure and p.failure.exit_code == SurroundingsError.exit_code for p in plan)
+        if not (passing and self._saved()):
+            write_atomic(self._path, to_json(_PlanFile(PLAN_FORMAT, self._digest, tuple(plan))))
+
+    def current(self) -> list[Planned]:
+        """The recorded plan, or else a fresh one."""
+        return self._saved() or self.plan()
+
+    def _saved(self) -> list[Planned] | None:
+        """The plan that `make` recorded, unless the fleet has changed since."""
+        stored = load(self._path, _PlanFile, PLAN_FORMAT) if self._path.exists() else None
+        return list(stored.stacks) if stored and stored.fleet == self._digest else None
+
+    def _make(self, demand: Demand, write: bool = False) -> Outcome:
+        return make(
+            gpus=[demand.gpu.name or str(demand.gpu.arch)],
+            driver=str(demand.driver) if demand.driver else None,
+            engine=demand.request,
+            platform=demand.platform,
+            out=self._out,
+            matrices=self._catalog.folders[1:],
+            write=write,
+            progress=self._progress,
+            **self._inputs,
+            **self._options,
+        )
+
+    def _cover(self, demands: Sequence[Demand]) -> Iterator[Planned]:
+        records: dict[str, Record] = {}
+        newest: dict[Demand, str] = {}
+        failed = []
+
+        def ask(demand: Demand) -> str:
+            record = self._make(demand).stack.record
+            self._origins.setdefault(record.name, demand)
+            return records.setdefault(record.name, record).name
+
+        for demand in demands:
+            try:
+                newest[demand] = ask(demand)
+            except EnvbuildError as error:
+                failed.append(_planned([demand], failure=Failure(error.exit_code, error.code, error.message)))
+        chosen = newest
+        if self.fleet.file.prefer == "fewest" and len(records) > 1:
+            for demand, name in newest.items():
+                for older in self._older_drivers(demand, name):
+                    with suppress(Refusal):
+                        ask(older)
+            chosen = _share(newest, records)
+        for demand, name in chosen.items():
+            if Version(records[name].version) < Version(records[newest[demand]].version):
+                self._progress.say(
+                    f"{demand.target} shares {name}; alone it would get {newest[demand]}. "
+                    '`prefer = "newest"` keeps them apart.'
+                )
+        for name in dict.fromkeys(chosen.values()):
+            yield _planned([demand for demand in chosen if chosen[demand] == name], stack=name)
+        yield from failed
+
+    def _older_drivers(self, demand: Demand, name: str) -> list[Demand]:
+        """Below a shipped answer lie older shipped stacks, which may suit more machines and cost nothing."""
+        ladders = Matrix(self._catalog).ladders(demand.engine, demand.platform)
+        steps = [s for s in (ladders.archs.get(str(demand.gpu.arch), ()) if ladders else ()) if s.stack]
+        names = [step.stack for step in steps]
+        plain = name in names and demand.request == demand.engine and self.fleet.file.python is None
+        below = steps[names.index(name) + 1 :] if plain else []
+        return [dataclasses.replace(demand, driver=step.min_driver) for step in below]
+
+
+def _share(newest: dict[Demand, str], records: dict[str, Record]) -> dict[Demand, str]:
+    """Each demand's stack, out of the fewest that cover them all. Ties go to the newer stacks."""
+    ranked = sorted(records.values(), key=lambda record: Version(record.version), reverse=True)
+    covers = {
+        record.name: frozenset(
+            demand for demand, name in newest.items() if name == record.name or serves(record, demand.target)
+        )
+        for record in ranked
+    }
+    names = fewest(covers)
+    return {demand: next(name for name in names if demand in covers[name]) for demand in newest}
+
+
+def _planned(demands: Sequence[Demand], stack: str | None = None, failure: Failure | None = None) -> Planned:
+    return Planned(
+        engine=demands[0].engine,
+        archs=tuple(sorted({str(demand.gpu.arch) for demand in demands}, key=Arch.named)),
+        machines=tuple(str(demand.target) for demand in demands),
+        stack=stack,
+        failure=failure,
+    )

@@ -1,0 +1,57 @@
+"""What there is to build and verify: the fleet's stacks, or else those of the matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbuild.errors import Refusal
+from envbuild.fleet.file import Fleet, find_fleet_file
+from envbuild.fleet.plan import Planner
+from envbuild.hardware.arch import Arch
+from envbuild.matrix.cells import Column, Row, View
+from envbuild.publish.reference import parse_repository
+from envbuild.stack.record import Stack
+
+
+@dataclass(frozen=True)
+class Build:
+    """One build, and a verification on each architecture."""
+
+    stack: Stack
+    archs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Work:
+    """`uncovered` names each of the fleet's machines that has no stack, with the reason."""
+
+    builds: tuple[Build, ...]
+    repository: str | None = None
+    fleet: Fleet | None = None
+    uncovered: tuple[str, ...] = ()
+
+
+def gather(
+    view: View, rows: Sequence[Row], columns: Sequence[Column], out: Path, narrowed: bool, to: str | None
+) -> Work:
+    """A choice of rows or columns (`narrowed`) asks about the matrix, as `make --gpu` ignores the fleet."""
+    fleet, uncovered = None, []
+    if find_fleet_file(out) and not narrowed:
+        planner = Planner(out, view.catalog, offline=True)
+        fleet, plan = planner.fleet, planner.current()
+        builds = [Build(planned.load(out), planned.archs) for planned in plan if planned.stack]
+        uncovered = [f"{planned.heading}: {planned.failure.message}" for planned in plan if planned.failure]
+    else:
+        archs: dict[str, set[str]] = {}
+        for cell in (cell for row in rows for cell in view.cells(row, columns)):
+            if cell.stack:
+                archs.setdefault(cell.stack, set()).add(cell.gpu)
+        builds = [
+            Build(view.stack(name), tuple(sorted(gpus, key=Arch.named))) for name, gpus in archs.items()
+        ]
+    if not builds:
+        raise Refusal("unresolvable", " ".join(["There is no stack to build.", *uncovered]))
+    repository = to or (fleet.file.registry if fleet else None)
+    return Work(tuple(builds), repository and str(parse_repository(repository)), fleet, tuple(uncovered))

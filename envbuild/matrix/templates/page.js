@@ -1,0 +1,145 @@
+"use strict";
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const GAPS = { "driver-too-old": "driver too old", "driver-too-new": "GPU dropped", "no-kernel": "no kernel" };
+const MARKS = { loaded: " · loaded", served: " · served" };
+const machines = [];
+let gridEngine = data.engines[0];
+
+// Data enters the page only here, as text.
+function element(tag, attributes, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+// A branch; Infinity if none is given; null if the text names none.
+function readDriver(text) {
+  if (text === "") return Infinity;
+  const release = data.releases.find(([cuda]) => cuda === text.replace(/^cuda\s*/i, ""));
+  const match = /^r?([1-9]\d{2,3})(\.\d+){0,2}$/i.exec(text);
+  return release ? release[1] : match ? Number(match[1]) : null;
+}
+
+// With no driver, the newest stack; or, where there is none, the reason that no driver cures.
+function cellFor(row, driver) {
+  const cells = row.cells.filter((cell) =>
+    driver === Infinity ? cell.code !== "driver-too-new" : Number(cell.driver) <= driver);
+  return cells[cells.length - 1];
+}
+
+function commandLine(cell, driver) {
+  const line = cell.command.replace(/ --driver \d+/, driver === Infinity ? "" : ` --driver ${driver}`);
+  const code = element("code", {}, line);
+  const copy = async ({ target }) => {
+    getSelection().selectAllChildren(code);
+    await navigator.clipboard.writeText(line);
+    target.textContent = "Copied";
+  };
+  const button = element("button", { type: "button", "aria-label": `Copy the ${cell.engine} command`, click: copy }, "Copy");
+  return element("div", { class: "command" }, code, button);
+}
+
+function answer(cell, driver) {
+  const badge = (kind, text) => element("span", { class: `badge ${kind}` }, text);
+  const facts = [
+    cell.python && `Python ${cell.python}`,
+    cell.min_driver && `driver ${cell.min_driver} or newer`,
+    cell.verified_on && `served on ${cell.verified_on}`,
+  ];
+  return element("article", {},
+    element("div", { class: "bar" },
+      element("h2", {}, `${cell.engine} ${cell.version ?? ""}`.trim()),
+      cell.never_built && badge("caution", "never built"),
+      badge(cell.level ?? "gap", cell.level ?? "no stack")),
+    cell.stack && element("p", { class: "stack" }, cell.stack),
+    cell.stack && element("p", {}, facts.filter(Boolean).join(" · ")),
+    element("p", { class: "reason" }, cell.reason),
+    cell.command && commandLine(cell, driver));
+}
+
+function reading({ gpu, name, first }, driver) {
+  if (gpu.arch === "cpu") return `No GPU, on ${gpu.platform}. No driver is needed.`;
+  if (driver === null) return "Enter a driver such as 580.65.06, or the CUDA version that nvidia-smi prints.";
+  const machine = `${gpu.arch} on ${gpu.platform}`;
+  if (driver === Infinity) return `${machine}. With no driver given, the newest stacks are shown.`;
+  const cuda = data.releases.filter(([, branch]) => branch <= driver).pop();
+  const early = driver < first ? ` The ${name} itself is not known to work before driver ${first}.` : "";
+  return `${machine}, driver ${driver}${cuda ? ` (CUDA ${cuda[0]})` : ""}.${early}`;
+}
+
+function choose(gpu, driver) {
+  if (machines[byId("gpu").selectedIndex].gpu !== gpu) {
+    byId("gpu").selectedIndex = machines.findIndex((machine) => machine.gpu === gpu);
+  }
+  byId("driver").value = driver;
+  update();
+  byId("gpu").focus();
+  byId("choice").scrollIntoView();
+}
+
+function drawGrid(chosen, driver) {
+  const heading = (scope, main, aside) => element("th", { scope }, main, " ", element("small", {}, aside));
+  const line = (gpu, row) => element("tr", {},
+    heading("row", gpu.arch, gpu.example + (gpu.platform === "x86_64" ? "" : ` ${gpu.platform}`)),
+    ...data.columns.map((column) => {
+      const cell = cellFor(row, column.driver);
+      const mark = cell.never_built ? " !" : MARKS[cell.level] ?? "";
+      return element("td", {}, element("button", {
+        type: "button",
+        class: cell.never_built ? "caution" : cell.level ?? "gap",
+        "aria-current": gpu === chosen && column.driver === driver,
+        click: () => choose(gpu, column.driver),
+      }, cell.stack ? cell.version + mark : GAPS[cell.code] ?? "no stack"));
+    }));
+  byId("grid").setAttribute("aria-label", `${gridEngine} by GPU and driver`);
+  byId("grid").replaceChildren(
+    element("thead", {}, element("tr", {}, element("th", { scope: "col" }, "GPU"),
+      ...data.columns.map((column) => heading("col", `CUDA ${column.cuda}`, `driver ${column.driver}`)))),
+    element("tbody", {}, ...data.gpus.flatMap((gpu) =>
+      gpu.rows.filter((row) => row.engine === gridEngine).map((row) => line(gpu, row)))));
+  for (const button of byId("engines").children) button.setAttribute("aria-pressed", button.value === gridEngine);
+}
+
+function update() {
+  const machine = machines[byId("gpu").selectedIndex];
+  const text = byId("driver").value.trim();
+  const onCpu = machine.gpu.arch === "cpu";
+  const driver = onCpu ? Infinity : readDriver(text);
+  byId("driver").disabled = onCpu;
+  byId("driver").setAttribute("aria-invalid", driver === null);
+  byId("reading").textContent = reading(machine, driver);
+  const rows = driver === null ? [] : machine.gpu.rows;
+  byId("answers").replaceChildren(...rows.map((row) => answer(cellFor(row, driver), driver)));
+  drawGrid(machine.gpu, driver);
+  history.replaceState(null, "", `#${new URLSearchParams({ gpu: machine.name, driver: text })}`);
+}
+
+for (const gpu of data.gpus) {
+  const whole = gpu.platform === "x86_64" ? gpu.arch : `${gpu.arch} (${gpu.platform})`;
+  const group = [[whole, null], ...gpu.cards].map(([name, first]) => ({ gpu, name, first }));
+  machines.push(...group);
+  byId("gpu").append(element("optgroup", { label: `${gpu.arch} on ${gpu.platform}` },
+    ...group.map(({ name }) => element("option", {}, name))));
+}
+byId("drivers").append(...data.columns.map(({ driver, cuda }) => element("option", { value: driver }, `CUDA ${cuda}`)));
+byId("engines").append(...data.engines.map((name) =>
+  element("button", { type: "button", value: name, click: () => { gridEngine = name; update(); } }, name)));
+byId("overview").hidden = data.engines.length === 0;
+byId("choice").addEventListener("input", update);
+byId("choice").addEventListener("submit", (event) => event.preventDefault());
+
+// The address holds the choice, so that a link shows a colleague the same answer.
+function restore() {
+  const asked = new URLSearchParams(location.hash.slice(1));
+  const found = machines.findIndex(({ name }) => name === (asked.get("gpu") ?? "H100"));
+  byId("gpu").selectedIndex = Math.max(found, 0);
+  byId("driver").value = asked.get("driver") ?? (data.columns.length === 1 ? data.columns[0].driver : "");
+  update();
+}
+addEventListener("hashchange", restore);
+restore();

@@ -1,0 +1,148 @@
+"""HTTP to one registry: scheme, certificates, login, retries, and errors that a person can read."""
+
+from __future__ import annotations
+
+import ipaddress
+import time
+from collections.abc import Callable, Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urljoin, urlsplit
+
+import requests
+import urllib3.exceptions
+
+from envbuild import __version__
+from envbuild.errors import SurroundingsError
+from envbuild.progress import Progress
+from envbuild.publish.login import authorization
+from envbuild.publish.reference import DOCKER_HUB
+
+T = TypeVar("T")
+
+PAUSES = (1, 2, 4, 8)
+_LONGEST_PAUSE = 60
+_TIMEOUT = (15, 300)
+_PASSING = (408, 429, 500, 502, 503, 504)
+_DOCKER_CERTIFICATES = Path("/etc/docker/certs.d")
+
+
+class PassingFault(Exception):
+    """A failure that another try may not meet."""
+
+    def __init__(self, cause: str, pause: int = 0) -> None:
+        super().__init__(cause)
+        self.pause = pause
+
+
+def _is_loopback(host: str) -> bool:
+    name = urlsplit(f"//{host}").hostname or ""
+    try:
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _root_cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _complaint(response: requests.Response) -> str:
+    try:
+        detail = "; ".join(f"{e['code']}: {e.get('message', '')}" for e in response.json()["errors"])
+    except (ValueError, KeyError, TypeError):
+        detail = response.reason
+    return f"HTTP {response.status_code}, {detail[:300]}"
+
+
+class Connection:
+    """As Docker does, it falls back to plain HTTP only on the loopback interface, or when told to."""
+
+    def __init__(self, host: str, plain_http: bool, progress: Progress) -> None:
+        self.host = host
+        self.scopes: set[str] = set()
+        self._plain_http = plain_http
+        self._progress = progress
+        self._authorization: str | None = None
+        self._session = requests.Session()
+        self._session.headers["User-Agent"] = f"envbuild/{__version__}"
+
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        """Run a step that is safe to repeat until it meets no passing fault."""
+        pauses = iter(PAUSES)
+        while True:
+            try:
+                return attempt()
+            except (PassingFault, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+                cause, pause = _root_cause(error), next(pauses, None)
+                if pause is None or isinstance(error, requests.exceptions.SSLError):
+                    raise SurroundingsError(
+                        "registry-unreachable", f"Cannot use the registry {self.host}: {cause}."
+                    ) from error
+                pause = max(pause, min(getattr(error, "pause", 0), _LONGEST_PAUSE))
+                self._progress.say(f"{self.host}: {cause}. Trying again in {pause} s.")
+                time.sleep(pause)
+
+    def request(self, method: str, path: str, expect: Collection[int], **options: Any) -> requests.Response:
+        """One try. `path` is under /v2/, or a Location that the registry gave."""
+        url = urljoin(self._base, path)
+        ours = _origin(url) == _origin(self._base)
+        response = self._send(method, url, self._authorization if ours else None, **options)
+        if response.status_code == 401 and ours:
+            challenge = response.headers.get("WWW-Authenticate", "")
+            secure = self._base.startswith("https:")
+            self._authorization = authorization(challenge, self.host, self.scopes, secure, self._send)
+            if hasattr(options.get("data"), "read"):
+                raise PassingFault("the login expired during an upload")
+            if self._authorization:
+                response = self._send(method, url, self._authorization, **options)
+        if response.status_code in expect:
+            return response
+        if response.status_code in (401, 403):
+            raise SurroundingsError(
+                "registry-login",
+                f"{self.host} refused access ({_complaint(response)}). Run `docker login {self.host}`.",
+            )
+        raise SurroundingsError(
+            "registry-error", f"{self.host} refused {method} {urlsplit(url).path} ({_complaint(response)})."
+        )
+
+    @cached_property
+    def _base(self) -> str:
+        host = "registry-1.docker.io" if self.host == DOCKER_HUB else self.host
+        if self._plain_http or _is_loopback(host):
+            try:
+                self._send("GET", f"https://{host}/v2/", None)
+            except requests.ConnectionError as error:
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    raise
+                # Only an answer settles the scheme: a registry that is down is asked again both ways.
+                self._send("GET", f"http://{host}/v2/", None)
+                return f"http://{host}/v2/"
+        return f"https://{host}/v2/"
+
+    def _send(self, method: str, url: str, login: str | None, **options: Any) -> requests.Response:
+        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            # Given as `auth`, so that an entry in .netrc does not replace it.
+            if login:
+                request.headers["Authorization"] = login
+            return request
+
+        host = urlsplit(url).netloc
+        if authority := next(iter(sorted((_DOCKER_CERTIFICATES / host).glob("*.crt"))), None):
+            options["verify"] = str(authority)
+        if _is_loopback(host):
+            options["proxies"] = dict.fromkeys(("http", "https", "all"))
+        response = self._session.request(method, url, auth=sign, timeout=_TIMEOUT, **options)
+        if response.status_code in _PASSING:
+            pause = response.headers.get("Retry-After", "")
+            raise PassingFault(_complaint(response), int(pause) if pause.isdigit() else 0)
+        return response
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

@@ -1,0 +1,72 @@
+"""Names of repositories and images, read as Docker reads them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from envbuild.errors import InputError
+
+DOCKER_HUB = "docker.io"
+
+_HOST = r"(?:[A-Za-z0-9](?:[A-Za-z0-9.-]*[A-Za-z0-9])?|\[[0-9a-fA-F:]+\])(?::\d{1,5})?"
+_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_TAG = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
+DIGEST = r"sha256:[0-9a-f]{64}"
+
+
+@dataclass(frozen=True)
+class Repository:
+    host: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.host}/{self.name}"
+
+
+def names_a_registry(text: str) -> bool:
+    """`localhost/` with no port is, by convention, an image that exists only in the local engine."""
+    host, slash, _ = text.partition("/")
+    return bool(slash) and ("." in host or ":" in host)
+
+
+def _repository(text: str) -> Repository | None:
+    """None unless the registry is spelled out, so that nothing goes to Docker Hub by a slip."""
+    host, _, name = text.partition("/")
+    if host == DOCKER_HUB and "/" not in name:
+        name = f"library/{name}"
+    valid = len(text) < 256 and re.fullmatch(_HOST, host) and re.fullmatch(f"{_PART}(?:/{_PART})*", name)
+    return Repository(host, name) if valid and names_a_registry(text) else None
+
+
+def _shown(text: str) -> str:
+    """The text for a message, without a password that was typed into it."""
+    return repr(re.sub(r"[^/]*@(?!sha256:)", "", text))
+
+
+def parse_repository(text: str) -> Repository:
+    repository = _repository(text)
+    if repository is None:
+        raise InputError(
+            "bad-repository",
+            f"{_shown(text)} is not a repository such as registry.example.com/team/serving: "
+            "a registry's host, then a lower-case path, with no scheme, login or tag.",
+        )
+    return repository
+
+
+def parse_image(text: str) -> tuple[Repository, str]:
+    """An image's repository, and its digest if the name has one, else its tag."""
+    match = re.fullmatch(f"(.+?)(?::({_TAG}))?(?:@({DIGEST}))?", text)
+    repository = _repository(match[1]) if match else None
+    if match is None or repository is None:
+        raise InputError(
+            "bad-image", f"{_shown(text)} is not an image such as registry.example.com/serving@sha256:..."
+        )
+    return repository, match[3] or match[2] or "latest"
+
+
+def check_tag(tag: str) -> str:
+    if not re.fullmatch(_TAG, tag):
+        raise InputError("bad-tag", f"{tag!r} is not a tag: up to 128 letters, digits, dots, dashes and _.")
+    return tag

@@ -1,0 +1,148 @@
+"""`publish`: the gate, then the image, its attachments, its tags, and last of all the catalogue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbuild.data.catalog import Catalog
+from envbuild.errors import InputError, Refusal, SurroundingsError
+from envbuild.formats import to_json
+from envbuild.hardware.detect import detect
+from envbuild.progress import SILENT, Progress
+from envbuild.publish.catalogue import CATALOGUE_FILE, Image, Proof, add_image, read_catalogue
+from envbuild.publish.evidence import proof_of
+from envbuild.publish.oci import Descriptor, Manifest
+from envbuild.publish.reference import Repository, check_tag
+from envbuild.publish.referrers import Attachment, attach
+from envbuild.publish.registry import Registry
+from envbuild.publish.sbom import SBOM_TYPE, sbom
+from envbuild.publish.source import find_source
+from envbuild.stack.record import Record, Support
+from envbuild.stack.report import Level, Report, read_report, read_reports, report_path
+from envbuild.verify.targets import choose_archs
+
+REPORT_TYPE = "application/vnd.envbuild.report.v1+json"
+
+
+@dataclass(frozen=True)
+class PublishOptions:
+    """With no `image`, the stack's local one. With no `reports`, those under the output folder."""
+
+    gpus: tuple[str, ...] = ()
+    image: str | None = None
+    reports: tuple[Path, ...] = ()
+    require: Level = "served"
+    tags: tuple[str, ...] = ()
+    force: bool = False
+    catalogue: Path | None = None
+    plain_http: bool = False
+
+
+@dataclass(frozen=True)
+class Published:
+    image: Image
+    attachments: tuple[Descriptor, ...]
+    catalogue: Path
+
+
+def _reports(record: Record, options: PublishOptions, out: Path) -> list[Report]:
+    named = {path: read_report(path) for path in options.reports}
+    if named and all(report.stack_id != record.stack_id for report in named.values()):
+        path, report = next(iter(named.items()))
+        raise Refusal(
+            "not-verified",
+            f"{path} is of {report.stack} ({report.stack_id[:12]}), "
+            f"not of {record.name} ({record.stack_id[:12]}).",
+        )
+    return list(named.values()) or read_reports(out)
+
+
+def _standing(registry: Registry, tag: str, image_id: str, force: bool) -> Manifest | None:
+    """What the tag names, if that is this image. Other content there is a refusal, unless forced."""
+    manifest = registry.find(tag)
+    config = manifest and registry.config_of(manifest)
+    if manifest is None or (config and config.digest == image_id):
+        return manifest
+    if not force:
+        raise _taken(registry, tag, manifest)
+    return None
+
+
+def _taken(registry: Registry, tag: str, manifest: Manifest) -> Refusal:
+    return Refusal(
+        "tag-exists",
+        f"{registry.repository}:{tag} already names other content, {manifest.digest}. --force moves the tag.",
+    )
+
+
+def _point(registry: Registry, tag: str, manifest: Manifest, force: bool) -> None:
+    """Looks again, as a long push leaves time for another run to take the tag."""
+    found = registry.find(tag)
+    if found and found.digest == manifest.digest:
+        return
+    if found and not force:
+        raise _taken(registry, tag, found)
+    registry.put(manifest, tag)
+    if (held := registry.get(tag).digest) != manifest.digest:
+        raise SurroundingsError(
+            "digest-mismatch", f"{registry.repository}:{tag} reads back as {held}, not {manifest.digest}."
+        )
+
+
+def _attachments(
+    record: Record, repository: Repository, digest: str, reports: Sequence[Report]
+) -> list[Attachment]:
+    bill = sbom(record, repository, digest, reports[0].base_image or record.base_image, reports[0].unpinned)
+    files = [Attachment(SBOM_TYPE, f"{record.name}.cdx.json", bill.encode())]
+    files += [Attachment(REPORT_TYPE, report_path(Path(), r).name, to_json(r).encode()) for r in reports]
+    return list(dict.fromkeys(files))
+
+
+def publish(
+    record: Record,
+    to: Repository,
+    options: PublishOptions,
+    out: Path,
+    catalog: Catalog,
+    progress: Progress = SILENT,
+) -> Published:
+    """Every step can be repeated, so a run that was cut short is completed by running it again."""
+    own_tag = f"{record.name[:115]}-{record.stack_id[:12]}"
+    tags = tuple(dict.fromkeys(map(check_tag, (own_tag, *options.tags))))
+    catalogue = options.catalogue or out / CATALOGUE_FILE
+    if catalogue.suffix != ".json":
+        raise InputError("usage", f"The catalogue is JSON, so its name ends in .json, unlike {catalogue}.")
+    read_catalogue(catalogue)
+    archs = choose_archs(record, options.gpus, [] if options.gpus else detect(catalog.gpus), catalog.gpus)
+    reports = _reports(record, options, out)
+    source = find_source(record, options.image, options.plain_http, progress)
+    proof = proof_of(record, source.image_id, archs, options.require, reports)
+
+    registry = Registry(to, push=True, plain_http=options.plain_http, progress=progress)
+    standing = [_standing(registry, tag, source.image_id, options.force) for tag in tags]
+    manifest = next(filter(None, standing), None) or source.send(registry, own_tag)
+    if (held := registry.image(manifest.digest).image_id) != source.image_id:
+        raise SurroundingsError("digest-mismatch", f"{to} holds the image {held}, not {source.image_id}.")
+    attachments = attach(registry, manifest, _attachments(record, to, manifest.digest, list(proof.values())))
+    for tag in tags:
+        _point(registry, tag, manifest, options.force)
+
+    supports = {arch: record.archs.get(arch, Support()) for arch in archs}
+    image = Image(
+        stack=record.name,
+        stack_id=record.stack_id,
+        engine=record.engine,
+        version=record.version,
+        platform=record.platform,
+        reference=f"{to}@{manifest.digest}",
+        image_id=source.image_id,
+        tags=tags,
+        stand_in_base=any(report.stand_in_base for report in proof.values()),
+        gpus={
+            arch: Proof(proof[arch].levels[arch], s.min_driver, s.max_driver) for arch, s in supports.items()
+        },
+    )
+    add_image(catalogue, image, catalog)
+    return Published(image, tuple(attachments), catalogue)

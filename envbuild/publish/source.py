@@ -1,0 +1,84 @@
+"""Where the image to publish is: in the local engine, or in a registry as a candidate."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from envbuild.errors import Refusal
+from envbuild.image import runtime
+from envbuild.image.options import image_tag
+from envbuild.image.push import push
+from envbuild.progress import Progress
+from envbuild.publish.oci import Manifest
+from envbuild.publish.reference import names_a_registry, parse_image
+from envbuild.publish.registry import Registry, RemoteImage
+from envbuild.stack.context import STACK_ID_LABEL
+from envbuild.stack.record import Record
+
+
+@dataclass(frozen=True)
+class LocalSource:
+    image_id: str
+    docker_id: str
+    progress: Progress
+
+    def send(self, target: Registry, tag: str) -> Manifest:
+        """By id, so that a build which takes the local tag meanwhile changes nothing."""
+        return target.get(push(self.docker_id, str(target.repository), tag, self.progress))
+
+
+@dataclass(frozen=True)
+class RemoteSource:
+    registry: Registry
+    image: RemoteImage
+
+    @property
+    def image_id(self) -> str:
+        return self.image.image_id
+
+    @property
+    def reference(self) -> str:
+        return f"{self.registry.repository}@{self.image.manifest.digest}"
+
+    def send(self, target: Registry, tag: str) -> Manifest:
+        """By digest. The tag is set later, once the attachments are there."""
+        target.copy_from(self.registry, self.image.manifest)
+        return self.image.manifest
+
+
+def _check_stack(record: Record, name: str, labels: Mapping[str, str]) -> None:
+    found = labels.get(STACK_ID_LABEL)
+    if found != record.stack_id:
+        what = f"was built from the stack {found[:12]}" if found else "has no stack id"
+        raise Refusal(
+            "image-changed",
+            f"{name} {what}, and {record.name} is {record.stack_id[:12]}. Build and verify it again.",
+        )
+
+
+def remote_source(record: Record, name: str, plain_http: bool, progress: Progress) -> RemoteSource:
+    """Reads the manifest and the config, and no layer."""
+    repository, reference = parse_image(name)
+    registry = Registry(repository, plain_http=plain_http, progress=progress)
+    image = registry.image(reference)
+    _check_stack(record, name, image.labels)
+    return RemoteSource(registry, image)
+
+
+def find_source(
+    record: Record, name: str | None, plain_http: bool, progress: Progress
+) -> LocalSource | RemoteSource:
+    """A name that starts with a registry's host is looked up there, and needs no container engine."""
+    if name and names_a_registry(name):
+        return remote_source(record, name, plain_http, progress)
+    name = name or image_tag(record)
+    image = runtime.local_image(name)
+    if image is None:
+        raise Refusal(
+            "not-verified",
+            f"Docker has no image {name}. `envbuild verify {record.name}` builds and verifies it; "
+            "--image REGISTRY/REPO@sha256:... names a pushed candidate.",
+        )
+    _check_stack(record, name, image.labels)
+    return LocalSource(runtime.image_id(image), image.docker_id, progress)

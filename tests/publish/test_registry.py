@@ -1,0 +1,261 @@
+"""The registry client against a real registry, and against a proxy for what that one cannot do."""
+
+import contextlib
+import json
+import os
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+import requests
+
+from envbuild.errors import InputError, SurroundingsError
+from envbuild.formats import to_json
+from envbuild.publish import connection
+from envbuild.publish.oci import IMAGE_INDEX, Manifest
+from envbuild.publish.reference import Repository, parse_image, parse_repository
+from envbuild.publish.referrers import Attachment, attach
+from envbuild.publish.registry import Registry
+from tests.support.registry import PASSWORD, USER, LocalRegistry, push_small_image
+
+DIGEST = "sha256:" + "a" * 64
+NOTE = Attachment("application/vnd.example.note", "note.txt", b"note")
+
+
+@pytest.fixture(autouse=True)
+def no_login_and_no_pauses(monkeypatch, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setattr(connection, "PAUSES", (0, 0))
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    with LocalRegistry(tmp_path_factory.mktemp("registry"), http={"relativeurls": True}) as registry:
+        yield registry
+
+
+def client(host, name):
+    return Registry(Repository(host, name), push=True)
+
+
+@contextlib.contextmanager
+def proxy(registry, intercept):
+    """Forwards to `registry`. `intercept(request, forward)` returns status, headers and body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def handle_one_request(self):
+            if self.rfile.peek(1)[:1] == b"\x16":
+                self.wfile.write(b"HTTP/1.0 400 Not TLS\r\n\r\n")
+            else:
+                super().handle_one_request()
+
+        def answer(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, body = intercept(self, self.forward)
+            self.send_response(status)
+            for key, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(key, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def forward(self):
+            url = f"http://{registry.host}{self.path}"
+            reply = requests.request(
+                self.command, url, headers=dict(self.headers), data=self.body, timeout=30
+            )
+            return reply.status_code, dict(reply.headers), reply.content
+
+        do_GET = do_HEAD = do_POST = do_PUT = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("localhost:5000/a/b", ("localhost:5000/a/b", "latest")),
+        ("r.example/a:v1", ("r.example/a", "v1")),
+        (f"r.example:443/a:v1@{DIGEST}", ("r.example:443/a", DIGEST)),
+        (f"[::1]:5000/a__b@{DIGEST}", ("[::1]:5000/a__b", DIGEST)),
+        ("docker.io/python:3.12", ("docker.io/library/python", "3.12")),
+    ],
+)
+def test_image_names(text, expected):
+    repository, reference = parse_image(text)
+    assert (str(repository), reference) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "team/serving",
+        "r.example",
+        "https://r.example/a",
+        "r.example/A",
+        "r.example/a:v1",
+        "r.example/a/../b",
+        "u:hunter2@r.example/a",
+        "r.example/a\n",
+    ],
+)
+def test_what_is_not_a_repository(text):
+    with pytest.raises(InputError) as caught:
+        parse_repository(text)
+    assert "hunter2" not in caught.value.message
+
+
+def test_a_copy_within_a_registry_mounts_the_layers(real):
+    manifest = push_small_image(f"{real.host}/mount/from", "v1", {"a": "b"})
+    seen = len(real.log.read_text())
+    client(real.host, "mount/to").copy_from(client(real.host, "mount/from"), manifest)
+    assert "GET /v2/mount/from/blobs" not in real.log.read_text()[seen:]
+    assert real.get(f"mount/to/manifests/{manifest.digest}").content == manifest.content
+    assert client(real.host, "mount/to").image(manifest.digest).labels == {"a": "b"}
+
+
+def test_a_copy_to_another_registry_streams_an_index_whole(real, tmp_path, monkeypatch):
+    layer = os.urandom(3_000_000)
+    image = push_small_image(f"{real.host}/stream", "v1", {}, layer)
+    attestation = push_small_image(f"{real.host}/stream", "attestation", {})
+    children = [
+        {**json.loads(to_json(child.descriptor)), "platform": {"os": system, "architecture": "amd64"}}
+        for child, system in ((image, "linux"), (attestation, "unknown"))
+    ]
+    index = Manifest(
+        IMAGE_INDEX, to_json({"schemaVersion": 2, "mediaType": IMAGE_INDEX, "manifests": children}).encode()
+    )
+    client(real.host, "stream").put(index, "wrapped")
+    with LocalRegistry(tmp_path / "other", password=True) as other:
+        monkeypatch.setenv("DOCKER_CONFIG", other.login(tmp_path / "login"))
+        target = client(other.host, "copy")
+        target.copy_from(client(real.host, "stream"), index)
+        assert target.image(index.digest).image_id == image.body.config.digest
+        assert other.get(f"copy/blobs/{image.body.layers[0].digest}").content == layer
+
+
+def test_logins(tmp_path, monkeypatch):
+    with LocalRegistry(tmp_path / "registry", password=True) as registry:
+        for folder in (tmp_path, registry.login(tmp_path / "wrong", "hunter2")):
+            monkeypatch.setenv("DOCKER_CONFIG", str(folder))
+            with pytest.raises(SurroundingsError, match=f"docker login {registry.host}"):
+                client(registry.host, "a").find("v1")
+
+        helper = tmp_path / "docker-credential-test"
+        helper.write_text(f"#!/bin/sh\necho '{json.dumps({'Username': USER, 'Secret': PASSWORD})}'\n")
+        helper.chmod(0o755)
+        (tmp_path / "config.json").write_text(json.dumps({"credHelpers": {registry.host: "test"}}))
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        assert client(registry.host, "a").find("v1") is None
+
+
+def test_tls_needs_a_trusted_certificate(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "ca.crt"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = {"tls": {"key": str(key), "certificate": str(certificate)}}
+    with LocalRegistry(tmp_path / "registry", http=tls) as registry:
+        with pytest.raises(SurroundingsError, match="certificate"):
+            client(registry.host, "a").find("v1")
+        (tmp_path / registry.host).mkdir()
+        (tmp_path / registry.host / "ca.crt").write_bytes(certificate.read_bytes())
+        monkeypatch.setattr(connection, "_DOCKER_CERTIFICATES", tmp_path)
+        assert client(registry.host, "a").find("v1") is None
+
+
+@pytest.mark.parametrize("identity", [False, True])
+def test_bearer_tokens_are_fetched_and_renewed(real, tmp_path, identity):
+    grants, uses = [], []
+
+    def intercept(request, forward):
+        if request.path.startswith("/token"):
+            query = parse_qs(request.body.decode() or urlsplit(request.path).query)
+            grants.append({**query, "login": request.headers["Authorization"]})
+            uses.clear()
+            return 200, {}, json.dumps({"access_token": f"t{len(grants)}"}).encode()
+        uses.append(request.path)
+        if request.headers["Authorization"] != f"Bearer t{len(grants)}" or len(uses) > 3:
+            realm = f"http://{request.headers['Host']}/token"
+            return 401, {"WWW-Authenticate": f'Bearer realm="{realm}",service="a,b"'}, b""
+        return forward()
+
+    with proxy(real, intercept) as host:
+        login = {"identitytoken": "refresh"} if identity else {"auth": "dTpw"}
+        (tmp_path / "config.json").write_text(json.dumps({"auths": {host: login}}))
+        manifest = push_small_image(f"{host}/bearer{identity:d}", "v1", {})
+    assert real.get(f"bearer{identity:d}/manifests/v1").content == manifest.content
+    assert len(grants) > 1
+    assert (grants[0]["service"], grants[0]["scope"]) == (
+        ["a,b"],
+        [f"repository:bearer{identity:d}:pull,push"],
+    )
+    assert grants[0].get("refresh_token") == ["refresh"] if identity else grants[0]["login"] == "Basic dTpw"
+
+
+def test_passing_faults_are_retried_and_lasting_ones_reported(real):
+    faults = [503, 429]
+
+    def intercept(request, forward):
+        return (faults.pop(), {}, b"") if faults and request.command == "PUT" else forward()
+
+    with proxy(real, intercept) as host:
+        manifest = push_small_image(f"{host}/faults", "v1", {})
+        assert real.get("faults/manifests/v1").content == manifest.content
+        faults += [502] * 3
+        with pytest.raises(SurroundingsError, match="HTTP 502"):
+            client(host, "faults").put(manifest, "v2")
+    with pytest.raises(SurroundingsError, match="Connection refused"):
+        client(host, "faults").find("v1")
+
+
+def test_other_bytes_than_the_digest_names_are_refused(real):
+    manifest = push_small_image(f"{real.host}/bytes", "v1", {})
+
+    def intercept(_request, forward):
+        status, headers, body = forward()
+        return status, headers, body + b" "
+
+    with proxy(real, intercept) as host, pytest.raises(SurroundingsError, match="other bytes"):
+        client(host, "bytes").get(manifest.digest)
+
+
+def test_the_referrers_tag_keeps_what_other_tools_listed(real):
+    subject = push_small_image(f"{real.host}/listed", "v1", {})
+    other = push_small_image(f"{real.host}/listed", "signature", {}, b"signature")
+    foreign = {**json.loads(to_json(other.descriptor)), "urls": [], "artifactType": "application/x.signature"}
+    tag, registry = subject.digest.replace(":", "-"), client(real.host, "listed")
+    index = {"schemaVersion": 2, "mediaType": IMAGE_INDEX, "manifests": [foreign]}
+    registry.put(Manifest(IMAGE_INDEX, json.dumps(index).encode()), tag)
+    for _ in range(2):
+        [referrer] = attach(registry, subject, [NOTE])
+    first, second = real.get(f"listed/manifests/{tag}").json()["manifests"]
+    assert first == foreign
+    assert (second["digest"], second["artifactType"]) == (referrer.digest, NOTE.media_type)
+
+
+def test_a_registry_with_the_referrers_api_gets_no_tag(real):
+    subject = push_small_image(f"{real.host}/indexed", "v1", {})
+
+    def intercept(request, forward):
+        status, headers, body = forward()
+        return (
+            status,
+            headers | ({"OCI-Subject": subject.digest} if b'"subject"' in request.body else {}),
+            body,
+        )
+
+    with proxy(real, intercept) as host:
+        [referrer] = attach(client(host, "indexed"), subject, [NOTE])
+    assert real.tags("indexed") == ["v1"]
+    assert real.get(f"indexed/manifests/{referrer.digest}").json()["subject"]["digest"] == subject.digest

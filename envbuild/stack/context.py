@@ -79,7 +79,7 @@ def _dockerfile(record: Record, stack_id: str) -> str:
         venv=VENV,
         home=HOME,
         hf_home=HF_HOME,
-        health=f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({health_url!r}, timeout=20)",
+        health=f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({health_url!r})",
         base_label=BASE_LABEL,
         labels={
             "org.opencontainers.image.title": record.name,

@@ -1,4 +1,4 @@
-"""Runs while the image is built: makes the folder of NVIDIA's wheels a toolkit that JIT builds can link with."""
+"""Runs while the image is built: makes NVIDIA's wheels a toolkit that JIT builds can link with."""
 
 import os
 import re

@@ -1,0 +1,134 @@
+"""What a builder is asked to do, and how its program is run."""
+
+from __future__ import annotations
+
+import collections
+import re
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from envbuild.errors import EnvbuildError, Refusal, SurroundingsError
+from envbuild.hardware.gpus import Platform
+from envbuild.image.bases import Base
+from envbuild.image.runtime import DOCKER_PLATFORMS
+from envbuild.progress import Progress
+
+_PACKAGE_CHATTER = re.compile(r"(#\d+ [\d.]+ )?( [+-] \S+|Downloading \S+ \(| Downloaded )")
+_CAUSES: tuple[tuple[str, type[EnvbuildError], str, str], ...] = (
+    (r"no space left", SurroundingsError, "disk-full", "The disk is full."),
+    (
+        r"hash mismatch|do not match the hashes",
+        Refusal,
+        "hash-mismatch",
+        "A wheel is not the one that was locked.",
+    ),
+    (r"certificate", SurroundingsError, "index-unreachable", "Name your index's CA bundle in PIP_CERT."),
+    (
+        r"\b40[13]\b.*(error|unauthorized|forbidden)|user for |credentials",
+        SurroundingsError,
+        "index-unreachable",
+        "The index wants a login: put it in the index URL or in ~/.netrc.",
+    ),
+    (
+        r"dns error|name resolution|resolving '|connection (refused|reset|broken)|timed out|failed to fetch",
+        SurroundingsError,
+        "index-unreachable",
+        "The build cannot reach the index. If this host can, try --build-network host.",
+    ),
+    (
+        r"no matching distribution|no solution found",
+        SurroundingsError,
+        "wheel-missing",
+        "The index does not offer a wheel that the stack pins, or none that fits the base's glibc.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One build. `bases` maps a build argument to its image, and `secrets` an id to its file."""
+
+    context: Path
+    tag: str
+    platform: Platform
+    bases: Mapping[str, Base]
+    secrets: Mapping[str, Path]
+    labels: Mapping[str, str]
+    network: str | None
+    no_cache: bool
+    redact: Callable[[str], str]
+
+    def flags(self) -> list[str]:
+        """What docker and buildah spell alike."""
+        return [
+            f"--platform={DOCKER_PLATFORMS[self.platform]}",
+            f"--build-arg=BASE={self.bases['BASE'].reference}",
+            *(f"--secret=id={name},src={path}" for name, path in self.secrets.items()),
+            *(f"--label={name}={value}" for name, value in self.labels.items()),
+            *([f"--network={self.network}"] if self.network else []),
+            *(["--no-cache"] if self.no_cache else []),
+        ]
+
+
+class Builder(Protocol):
+    """A program that turns a build context into an image in the Docker Engine."""
+
+    @property
+    def version(self) -> str:
+        """Its name and version, such as `buildah 1.28.2`."""
+
+    @property
+    def fixes_timestamps(self) -> bool:
+        """Whether two clean builds give one digest."""
+
+    @property
+    def copies(self) -> int:
+        """How many copies of a new layer are on disk at the peak."""
+
+    def emulates(self, platform: Platform) -> bool: ...
+
+    def build(self, job: Job, progress: Progress) -> None: ...
+
+
+def ask(*command: str) -> str | None:
+    """A program's output; None if it is missing or fails."""
+    try:
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.decode(errors="replace") if done.returncode == 0 else None
+
+
+def build_failure(program: str, tail: Sequence[str]) -> EnvbuildError:
+    """The error that the last lines of a failed build stand for."""
+    said = [line[line.index("envbuild: ") + 10 :] for line in tail if "envbuild: " in line]
+    for pattern, kind, code, advice in _CAUSES:
+        if line := next((line for line in tail if re.search(pattern, line, re.IGNORECASE)), None):
+            return kind(code, f"The build failed. {advice}\n  {line.strip()[:300]}")
+    if said:
+        return Refusal("build-failed", f"The build failed: {said[-1]}")
+    last = tail[-1].strip()[:300] if tail else "no output"
+    return SurroundingsError("build-failed", f"{program} failed: {last}")
+
+
+def run_logged(command: Sequence[str], job: Job, progress: Progress) -> None:
+    """Run a builder, passing on its output without credentials. An interrupt lets it clean up."""
+    tail: collections.deque[str] = collections.deque(maxlen=40)
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        try:
+            for raw in process.stdout or ():
+                line = job.redact(raw.decode(errors="replace").rstrip())
+                if line and not _PACKAGE_CHATTER.match(line):
+                    tail.append(line)
+                    progress.say(line)
+        except BaseException:
+            process.terminate()
+            process.wait()
+            raise
+    if process.returncode:
+        raise build_failure(command[0], tail)

@@ -1,0 +1,62 @@
+"""Builds with `docker buildx`, on the builder that is part of the engine and so sees its images."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from envbuild.hardware.gpus import Platform
+from envbuild.image import runtime
+from envbuild.image.builder import Job, ask, run_logged
+from envbuild.progress import Progress
+
+_REWRITES_TIMESTAMPS = (0, 13)
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+@dataclass(frozen=True)
+class Buildx:
+    context: str
+    buildkit: tuple[int, ...]
+    platforms: str
+    copies: int = 2
+
+    @classmethod
+    def find(cls) -> Buildx | None:
+        context = (ask("docker", "context", "show") or "default").strip()
+        description = ask("docker", "buildx", "inspect", context)
+        if description is None:
+            return None
+        version = re.search(r"(?im)^buildkit(?: version)?:\s*v?(\d+(?:\.\d+)+)", description)
+        platforms = re.search(r"(?m)^Platforms:(.*)", description)
+        buildkit = tuple(map(int, version[1].split("."))) if version else ()
+        return cls(context, buildkit, platforms[1] if platforms else "")
+
+    @property
+    def version(self) -> str:
+        buildkit = ".".join(map(str, self.buildkit)) or "of unknown version"
+        return f"docker {runtime.engine_info()['ServerVersion']} with BuildKit {buildkit}"
+
+    @property
+    def fixes_timestamps(self) -> bool:
+        """The classic image store's exporter cannot rewrite the times in layers."""
+        return self.buildkit >= _REWRITES_TIMESTAMPS and runtime.uses_containerd_store()
+
+    def emulates(self, platform: Platform) -> bool:
+        return runtime.DOCKER_PLATFORMS[platform] in self.platforms
+
+    def build(self, job: Job, progress: Progress) -> None:
+        command = ["docker", "buildx", "build", f"--builder={self.context}", "--progress=plain", *job.flags()]
+        if toolkit := job.bases.get("TOOLKIT"):
+            command.append(f"--build-arg=TOOLKIT={toolkit.reference}")
+        # With no value, an argument is read from the environment. Docker keeps these out of the history.
+        command += [f"--build-arg={name}" for name in _PROXY_VARIABLES if os.environ.get(name)]
+        # An attestation would wrap the image in an index that differs on every build.
+        command += ["--provenance=false", f"--tag={job.tag}"]
+        if self.fixes_timestamps:
+            command += [
+                "--build-arg=SOURCE_DATE_EPOCH=0",
+                "--output=type=image,rewrite-timestamp=true,unpack=false",
+            ]
+        run_logged([*command, str(job.context)], job, progress)

@@ -1,0 +1,51 @@
+"""Refuses a build that would fill the disk, before it downloads anything."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from collections.abc import Sequence
+
+from envbuild.errors import SurroundingsError
+from envbuild.image import runtime
+from envbuild.stack.layers import Layer, plan_layers
+from envbuild.stack.record import Record
+
+LAYERS_LABEL = "io.envbuild.layers"
+_WITH_BYTECODE = 1.05
+
+
+def _keys(layers: Sequence[Layer]) -> list[str]:
+    return [
+        hashlib.sha256("".join(p.sha256 for p in layer.pins).encode()).hexdigest()[:8] for layer in layers
+    ]
+
+
+def layers_label(record: Record) -> str:
+    """A short key for each layer's wheels, by which a later build knows what it can reuse."""
+    return ",".join(_keys(plan_layers(record.wheels)))
+
+
+def new_bytes(record: Record, labels: Sequence[str]) -> int:
+    """The size of the layers that none of the images with these labels shares."""
+    layers = plan_layers(record.wheels)
+    keys = _keys(layers)
+    shared = max((len(os.path.commonprefix([keys, label.split(",")])) for label in labels), default=0)
+    return int(sum(pin.unpacked for layer in layers[shared:] for pin in layer.pins) * _WITH_BYTECODE)
+
+
+def check_disk(record: Record, builder: str, copies: int, cached: bool) -> None:
+    """An engine on another machine or in a virtual one has a folder that cannot be seen, and is not checked."""
+    folder = runtime.engine_info().get("DockerRootDir", "")
+    if not os.path.exists(folder):
+        return
+    images = runtime.labelled_images(LAYERS_LABEL) if cached else []
+    labels = [image.labels[LAYERS_LABEL] for image in images if builder in image.labels.values()]
+    needed, free = new_bytes(record, labels) * copies, shutil.disk_usage(folder).free
+    if free < needed:
+        raise SurroundingsError(
+            "disk-full",
+            f"Building {record.name} takes about {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB "
+            "free. Make room, or try anyway with --no-disk-check.",
+        )

@@ -1,0 +1,81 @@
+"""Pushes a local image with the user's existing registry login."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from envbuild.errors import InputError, SurroundingsError
+from envbuild.image import runtime
+from envbuild.progress import SILENT, Progress
+
+PAUSES = (1.0, 3.0, 9.0)
+"""Seconds before each further try."""
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REPOSITORY = re.compile(rf"(?:(?:[A-Za-z0-9.-]+|\[[0-9a-f:]+\])(?::\d+)?/)?{_PART}(?:/{_PART})*")
+_REFUSED = re.compile(r"unauthorized|denied|no basic auth|authentication required|forbidden", re.IGNORECASE)
+
+
+def check_repository(repository: str) -> str:
+    if not _REPOSITORY.fullmatch(repository):
+        shown = re.sub(r"[^/]*@(?!sha256)", "", repository)
+        raise InputError(
+            "bad-repository",
+            f"{shown!r} is not a repository. Write REGISTRY/NAME in lower case, with no scheme, login or tag.",
+        )
+    return repository
+
+
+def _push_once(repository: str, tag: str, progress: Progress) -> str:
+    api = runtime.client().api
+    digest = None
+    with runtime.engine_errors(f"push {repository}:{tag}"):
+        for event in runtime.raise_stream_error(api.push(repository, tag, stream=True, decode=True)):
+            status = event.get("status", "")
+            if status in ("Pushed", "Layer already exists"):
+                progress.say(f"{event.get('id')}: {status}")
+            if stated := re.search(r"digest: (sha256:[0-9a-f]{64})", status):
+                digest = stated[1]
+        held: str = api.inspect_distribution(f"{repository}:{tag}")["Descriptor"]["digest"]
+    if held != digest:
+        raise SurroundingsError("push-failed", f"{repository}:{tag} reads back as {held}, not {digest}.")
+    return held
+
+
+def _push_with_retries(repository: str, tag: str, progress: Progress, pauses: Sequence[float]) -> str:
+    waits = iter(pauses)
+    while True:
+        try:
+            return _push_once(repository, tag, progress)
+        except SurroundingsError as error:
+            if _REFUSED.search(error.message.removeprefix(f"Docker could not push {repository}:{tag}")):
+                hint = f"Log in with `docker login {repository.split('/')[0]}`."
+                raise SurroundingsError("registry-login", f"{error.message} {hint}") from error
+            if (pause := next(waits, None)) is None:
+                raise SurroundingsError("push-failed", error.message) from error
+            progress.say(f"{error.message} Trying again in {pause:g} s.")
+            time.sleep(pause)
+
+
+def push(
+    image: str, repository: str, tag: str, progress: Progress = SILENT, pauses: Sequence[float] = PAUSES
+) -> str:
+    """Push the local `image` as `repository:tag`, and return the manifest digest that the registry then holds."""
+    reference = f"{check_repository(repository)}:{tag}"
+    local = runtime.local_image(image)
+    if local is None:
+        raise InputError("no-image", f"Docker has no image {image}.")
+    progress.say(f"Pushing {reference}")
+    api = runtime.client().api
+    with runtime.engine_errors(f"tag {reference}"):
+        api.tag(local.docker_id, repository, tag)
+    try:
+        return _push_with_retries(repository, tag, progress, pauses)
+    finally:
+        # Removing an image's only tag would delete the image.
+        if local.tags and reference not in local.tags:
+            with suppress(SurroundingsError), runtime.engine_errors(f"untag {reference}"):
+                api.remove_image(reference, noprune=True)

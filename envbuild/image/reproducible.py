@@ -1,0 +1,80 @@
+"""Builds a stack twice with no cache and compares the results."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import tarfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbuild.errors import SurroundingsError
+from envbuild.image import runtime
+from envbuild.image.build import BuildOptions, Built, build, choose_builder
+from envbuild.progress import SILENT, Progress
+from envbuild.stack.record import Stack
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`by_digest` is false for a builder that cannot fix timestamps; then the files alone decide."""
+
+    built: Built
+    first_image_id: str
+    by_digest: bool
+    differences: tuple[str, ...]
+
+    @property
+    def reproducible(self) -> bool:
+        return self.first_image_id == self.built.image_id if self.by_digest else not self.differences
+
+
+def _fingerprint(archive: tarfile.TarFile, member: tarfile.TarInfo) -> tuple[object, ...]:
+    digest = hashlib.sha256()
+    if member.isreg() and (stream := archive.extractfile(member)):
+        while chunk := stream.read(1 << 20):
+            digest.update(chunk)
+    return member.type, member.mode, member.uid, member.gid, member.linkname, digest.digest()
+
+
+def _files(image: str) -> dict[str, tuple[object, ...]]:
+    """Everything about each of an image's files but its times."""
+    files: dict[str, tuple[object, ...]] = {}
+    with (
+        runtime.container(image, start=False, entrypoint=["true"]) as stopped,
+        runtime.tar_stream(stopped.export()) as archive,
+    ):
+        for member in archive:
+            files[member.name] = files[member.linkname] if member.islnk() else _fingerprint(archive, member)
+    return files
+
+
+def differing_files(one: str, other: str) -> tuple[str, ...]:
+    """The paths whose content, mode, owner or presence differs between two local images."""
+    first, second = _files(one), _files(other)
+    return tuple(f"/{path}" for path in sorted({*first, *second}) if first.get(path) != second.get(path))
+
+
+def check_reproducible(
+    stack: Stack, options: BuildOptions, out: Path, progress: Progress = SILENT
+) -> Comparison:
+    """The second image keeps the stack's tag, and the first is removed unless it is the same."""
+    clean = dataclasses.replace(options, no_cache=True)
+    first = build(stack, clean, out, progress)
+    kept = f"localhost/envbuild-first:{first.image_id[-12:]}"
+    api = runtime.client().api
+    with runtime.engine_errors(f"tag {kept}"):
+        api.tag(first.docker_id, *kept.split(":"))
+    try:
+        second = build(stack, dataclasses.replace(clean, update_base=False), out, progress)
+        same = first.image_id == second.image_id
+        if not same:
+            progress.say("The digests differ; comparing files")
+        differences = () if same else differing_files(first.docker_id, second.docker_id)
+    finally:
+        with suppress(SurroundingsError), runtime.engine_errors(f"remove {kept}"):
+            api.remove_image(kept)
+    return Comparison(
+        second, first.image_id, same or choose_builder(options.builder).fixes_timestamps, differences
+    )

@@ -1,0 +1,35 @@
+"""The `docker run` line that serves a model from a stack's image."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+
+from envbuild.stack.context import HF_HOME
+from envbuild.stack.record import Record, Support
+
+EXAMPLE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def docker_run_line(record: Record, image: str, arch: str | None = None, model: str = EXAMPLE_MODEL) -> str:
+    """The line with the flags and variables of `arch`, a key of `record.archs`; with None, with none."""
+    runtime = record.runtime
+    support = record.archs[arch] if arch else Support()
+    words = ["docker", "run", "--rm", "--init"]
+    if record.cuda and arch != "cpu":
+        words += ["--gpus", "all", "--shm-size", "16g"]
+    words += ["-p", f"127.0.0.1:{runtime.port}:{runtime.port}"]
+    # A named volume takes the image's permissions, which a folder that Docker creates on the host does not.
+    words += ["-v", f"envbuild-models:{HF_HOME}", "-e", "HF_TOKEN"]
+    for name, value in support.env.items():
+        words += ["-e", f"{name}={value}"]
+    model_args = (word.replace("{model}", model) for word in runtime.model_args)
+    return shlex.join([*words, image, *model_args, *support.serve_args])
+
+
+def docker_run_lines(record: Record, image: str, archs: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Each distinct line with the architectures that it is for; by default, for all that the stack covers."""
+    lines: dict[str, list[str]] = {}
+    for arch in archs or record.archs:
+        lines.setdefault(docker_run_line(record, image, arch), []).append(arch)
+    return lines

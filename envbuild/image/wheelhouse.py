@@ -1,0 +1,92 @@
+"""A stack's wheels as files: where the index has them, and a folder that holds them all."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from envbuild.errors import InputError, SurroundingsError
+from envbuild.progress import SILENT, Progress
+from envbuild.stack.installer import installer_pin
+from envbuild.stack.lock import is_wheel_url
+from envbuild.stack.record import Pin, Record
+from envbuild.wheels.index import Index, WheelFile
+from envbuild.wheels.settings import IndexSettings
+from envbuild.wheels.urls import is_remote, local_path
+
+_PARALLEL = 6
+
+
+def build_pins(record: Record) -> tuple[Pin, ...]:
+    """Every wheel that a build installs."""
+    return (*record.wheels, installer_pin(record.platform))
+
+
+def _find(pin: Pin, index: Index) -> WheelFile | None:
+    if pin.source and is_wheel_url(pin.source):
+        files = [index.file_at(pin.source)]
+    else:
+        files = index.release(pin.name, pin.version, pin.source)
+    found = next((file for file in files if file.filename == pin.filename), None)
+    return found and dataclasses.replace(found, sha256=pin.sha256, size=pin.size)
+
+
+def locate(pins: Sequence[Pin], settings: IndexSettings) -> list[WheelFile]:
+    """Each pin's file, with the lock's hash as the expected one."""
+    return _locate(pins, Index(settings))
+
+
+def _locate(pins: Sequence[Pin], index: Index) -> list[WheelFile]:
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        files = list(pool.map(lambda pin: _find(pin, index), pins))
+    if missing := [pin.filename for pin, file in zip(pins, files, strict=True) if file is None]:
+        raise SurroundingsError("wheel-missing", f"The index does not offer {_some(missing)}.")
+    return [file for file in files if file]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def download(
+    record: Record, folder: Path, settings: IndexSettings, progress: Progress = SILENT
+) -> list[Path]:
+    """Fill `folder` with what a build needs. Right files are kept, so stacks can share a folder."""
+    index = Index(settings)
+    files = sorted(_locate(build_pins(record), index), key=lambda file: -(file.size or 0))
+    pool = ThreadPoolExecutor(_PARALLEL)
+    try:
+        return list(pool.map(lambda file: index.download(file, folder, progress), files))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def wheels_in(folder: Path, record: Record) -> dict[str, Path]:
+    """Every wheel of a build, by file name. The build checks their hashes."""
+    paths = {pin.filename: folder / pin.filename for pin in build_pins(record)}
+    if missing := [name for name, path in paths.items() if not path.is_file()]:
+        raise InputError(
+            "wheel-missing",
+            f"{folder} lacks {_some(missing)}. Fill it with `envbuild download {record.name} --to DIR`.",
+        )
+    return paths
+
+
+def wheels_on_this_host(record: Record, settings: IndexSettings) -> dict[str, Path]:
+    """The wheels that the user's settings take from folders, which a build cannot see, by file name."""
+    folders = [
+        place for place in (*settings.extra_index_urls, settings.index_url) if place and not is_remote(place)
+    ]
+    links = tuple(link for link in settings.find_links if not is_remote(link))
+    index = Index(
+        IndexSettings(
+            index_url=folders[-1] if folders else None,
+            extra_index_urls=tuple(folders[:-1]),
+            find_links=links,
+            no_index=not folders,
+        )
+    )
+    files = (_find(pin, index) for pin in build_pins(record) if not is_remote(pin.source or ""))
+    return {file.filename: local_path(file.url) for file in files if file}

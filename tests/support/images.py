@@ -1,0 +1,35 @@
+"""Fixtures for tests that build real images. The images stay in Docker, so a later run reuses them."""
+
+import pytest
+
+from envbuild.image.options import BuildOptions
+from envbuild.paths import shipped_root
+from envbuild.stack.store import read_stack, stacks_in
+from tests.support.base_image import make_base_image
+
+
+@pytest.fixture(scope="session")
+def base_image():
+    """The tag of a locally made stand-in for the default base."""
+    return make_base_image()
+
+
+@pytest.fixture(scope="session")
+def build_args(base_image):
+    """The flags that `build` and `verify` need where no registry can be reached."""
+    return ["--base-image", base_image]
+
+
+@pytest.fixture(scope="session")
+def mlx_stack():
+    """The shipped CPU stack. It lies in the checkout, so give commands an --out of their own."""
+    (record,) = (path for path in stacks_in(shipped_root()) if path.match("mlx-*-py312-x86_64.toml"))
+    return read_stack(record)
+
+
+@pytest.fixture(scope="session")
+def mlx_image(mlx_stack, base_image, tmp_path_factory):
+    """The `Built` image of `mlx_stack` on the stand-in base."""
+    from envbuild.image.build import ensure_built
+
+    return ensure_built(mlx_stack, BuildOptions(base_image=base_image), tmp_path_factory.mktemp("build"))

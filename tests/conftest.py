@@ -2,6 +2,8 @@ import pytest
 
 from envbuild.data.catalog import load_catalog
 
+pytest_plugins = ["tests.support.images"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--containers", action="store_true", help="run the tests that build real containers")

@@ -28,7 +28,9 @@ def print_outcome(outcome: Outcome, out: Path, with_next: bool) -> None:
     )
     if outcome.variant_hint:
         typer.echo(f"\n{outcome.variant_hint}")
-    _section("Advisories applied:", [f"{entry.change}: {entry.reason}" for entry in record.advisories])
+    archs = set(map(str, outcome.target.archs))
+    advisories = [entry for entry in record.advisories if not entry.archs or archs.intersection(entry.archs)]
+    _section("Advisories applied:", [f"{entry.change}: {entry.reason}" for entry in advisories])
     if outcome.findings:
         typer.echo()
         output.print_findings(outcome.findings)

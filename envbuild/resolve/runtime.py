@@ -22,12 +22,12 @@ def wants_nvcc(engine: Engine, version: str) -> bool:
     return any("nvcc" in need.compilers for need in engine.needs(version))
 
 
-def applied(advisory: Advisory) -> Applied:
+def applied(advisory: Advisory, archs: tuple[str, ...] = ()) -> Applied:
     fix = advisory.fix
     changes = [f"override {line}" for line in fix.overrides] + list(fix.constraints)
     changes += [f"{name}={value}" for name, value in fix.env.items()] + [" ".join(fix.serve_args)]
     change = ", ".join(filter(None, changes))
-    return Applied(advisory.id, change, advisory.reason, advisory.source, advisory.confidence)
+    return Applied(advisory.id, change, advisory.reason, advisory.source, advisory.confidence, archs)
 
 
 def restate(record: Record, catalog: Catalog) -> Record:
@@ -48,13 +48,18 @@ def restate(record: Record, catalog: Catalog) -> Record:
     compilers = {c for need in needs for c in need.compilers} - ({"nvcc"} if stand_ins else set())
 
     flags = [a for a in catalog.advisories if (a.fix.env or a.fix.serve_args) and _holds(a, record)]
-    used: dict[str, Applied] = {}
+    where = {
+        advisory.id: tuple(
+            name
+            for name in record.archs
+            if gpus_match(advisory.when, [catalog.gpus.of_arch(Arch.named(name))])
+        )
+        for advisory in flags
+    }
 
     def support_on(arch: Arch, support: Support) -> Support:
-        advisories = [a for a in flags if gpus_match(a.when, [catalog.gpus.of_arch(arch)])]
-        used.update({advisory.id: applied(advisory) for advisory in advisories})
         here = [need for need in engine.need if need.holds(version, arch)]
-        fixes = [advisory.fix for advisory in advisories]
+        fixes = [advisory.fix for advisory in flags if str(arch) in where[advisory.id]]
         args = (
             [n.serve_args for n in here] + [s.serve_args for s in stand_ins] + [f.serve_args for f in fixes]
         )
@@ -79,7 +84,8 @@ def restate(record: Record, catalog: Catalog) -> Record:
         system_packages=tuple(sorted({*record.runtime.system_packages, *(p for n in needs for p in n.apt)})),
         probe=engine.probe,
     )
-    advisories = {entry.id: entry for entry in record.advisories} | used
+    advisories = {entry.id: entry for entry in record.advisories if not entry.archs}
+    advisories |= {a.id: applied(a, where[a.id]) for a in flags if where[a.id]}
     base_image = record.inputs.base_image or catalog.system.base_image.replace("{python}", record.python)
     return replace(
         record,

@@ -104,6 +104,6 @@ def _judge_library(placed: Placed, reach: _Reach, catalog: Catalog) -> Iterator[
         return
     others = [code for code in placed.library.code if code is not general]
     if by_ptx := [(code.count, isa) for code in others if (isa := reach.by_ptx(code))]:
-        share = f"{sum(count for count, _ in by_ptx)} of {sum(code.count for code in others)}"
+        share = f"{sum(count for count, _ in by_ptx)} of {sum(code.count for code in placed.library.code)}"
         newest = max((isa for _, isa in by_ptx), key=numbers)
-        yield jit("warning", f"{share} specialised kernel files of {placed} reach", newest)
+        yield jit("warning", f"{share} kernel files of {placed} reach", newest)

@@ -55,6 +55,8 @@ class Applied(Model, frozen=True):
     reason: str
     source: str
     confidence: str
+    archs: tuple[str, ...] = ()
+    """Where its flags and variables are set; empty for a fix that is in the pins."""
 
 
 class Runtime(Model, frozen=True):

@@ -1,0 +1,178 @@
+"""envbuild make"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from envbuild.cli import build_options as building
+from envbuild.cli import options, output
+from envbuild.cli import verify_options as verifying
+from envbuild.cli.build import run_build
+from envbuild.cli.make_report import print_outcome
+from envbuild.cli.verify import run_verify
+from envbuild.data.catalog import load_catalog
+from envbuild.errors import EnvbuildError, InputError
+from envbuild.matrix.make import make
+from envbuild.matrix.outcome import Outcome
+from envbuild.verify.options import parse_options
+
+KEYS = ("stack", "stack_id", "engine", "version", "min_driver", "lockfile", "dockerfile", "findings")
+
+Texts = list[str] | None
+
+
+def command(
+    gpu: options.Gpus = None,
+    driver: options.Driver = None,
+    cuda: options.Cuda = None,
+    engine: Annotated[
+        str | None,
+        Option("--engine", metavar="NAME[SPEC]", help="vllm, lmdeploy, sglang, ... or 'vllm==0.10.2'."),
+    ] = None,
+    python: options.Python = None,
+    platform: options.Platform = None,
+    extras: Annotated[Texts, Option("--with", metavar="REQ", help="Install this too.")] = None,
+    constraint: Annotated[Texts, Option("--constraint", metavar="REQ", help="Bound a package.")] = None,
+    override: Annotated[Texts, Option("--override", metavar="REQ", help="Replace every pin on it.")] = None,
+    apt: Annotated[Texts, Option("--apt", metavar="PKG", help="A Debian package for the image.")] = None,
+    allow: Annotated[Texts, Option("--allow", metavar="CODE:PACKAGE", help="Waive a false alarm.")] = None,
+    base_image: Annotated[
+        str | None, Option("--base-image", metavar="REF", help="A Debian or Ubuntu image with that Python.")
+    ] = None,
+    variant: Annotated[
+        str | None, Option("--variant", metavar="NAME", help="A build on the vendor's index, such as cu129.")
+    ] = None,
+    index_url: options.IndexUrl = None,
+    find_links: options.FindLinks = None,
+    offline: options.Offline = False,
+    upgrade: Annotated[bool, Option("--upgrade", help="Ask the index, and let pins move.")] = False,
+    resolver: Annotated[str, Option("--resolver", metavar="uv|pip-tools", help="What resolves.")] = "uv",
+    force: Annotated[bool, Option("--force", help="Overwrite generated files that were edited.")] = False,
+    build: Annotated[bool, Option("--build", help="Then build the image.")] = False,
+    verify: Annotated[bool, Option("--verify", help="Then build and verify the image.")] = False,
+    builder: building.Builder = None,
+    update_base: building.UpdateBase = False,
+    build_network: building.BuildNetwork = None,
+    no_cache: building.NoCache = False,
+    wheels: building.Wheels = None,
+    no_disk_check: building.NoDiskCheck = False,
+    push: building.Push = None,
+    require: verifying.Require = "served",
+    model: verifying.ModelName = None,
+    serve_arg: verifying.ServeArgs = None,
+    env: verifying.Env = None,
+    timeout: verifying.Timeout = None,
+    matrices: options.Matrices = None,
+    out: options.Out = Path(),
+    as_json: options.Json = False,
+) -> int:
+    """Choose the newest stack that runs on a GPU and driver; write its lockfile and Dockerfile.
+
+    Without --gpu, the fleet file envbuild.toml says what to make, or else this machine's GPUs do.
+
+    Example: envbuild make --gpu "RTX 5090" --driver 580 --engine vllm
+    """
+    what: dict[str, Any] = {
+        "driver": driver,
+        "cuda": cuda,
+        "engine": engine,
+        "python": python,
+        "platform": platform,
+        "extras": extras or (),
+        "constraints": constraint or (),
+        "overrides": override or (),
+        "apt": apt or (),
+        "allow": allow or (),
+        "base_image": base_image,
+        "variant": variant,
+    }
+    how: dict[str, Any] = {
+        "index_url": index_url,
+        "find_links": find_links or (),
+        "offline": offline,
+        "upgrade": upgrade,
+        "resolver": resolver,
+        "force": force,
+    }
+
+    build_flags = (builder, update_base, build_network, no_cache, wheels, no_disk_check, push)
+    if any(build_flags) and not (build or verify):
+        raise InputError("usage", "Options of the build need --build or --verify.")
+    if any((require != "served", model, serve_arg, env, timeout)) and not verify:
+        raise InputError("usage", "Options of the verification need --verify.")
+    image = building.build_options(
+        builder=builder,
+        update_base=update_base,
+        build_network=build_network,
+        no_cache=no_cache,
+        wheels=wheels,
+        no_disk_check=no_disk_check,
+        index_url=index_url,
+        find_links=find_links,
+        push=push,
+    )
+    checks = parse_options(
+        require=require, model=model, serve_args=serve_arg or (), env=env or (), timeout=timeout
+    )
+
+    def finish(outcome: Outcome, archs: Sequence[str]) -> Mapping[str, object]:
+        result = _as_object(outcome)
+        if not as_json:
+            print_outcome(outcome, out, with_next=not (build or verify))
+        try:
+            if build or verify:
+                result |= run_build(outcome.stack, image, out, as_json, archs)
+            if verify:
+                built = replace(image, no_cache=False, update_base=False, push=None)
+                catalog = load_catalog(matrices or ())
+                result |= run_verify(
+                    outcome.stack, replace(checks, gpus=tuple(archs)), built, out, catalog, as_json
+                )
+        except EnvbuildError as error:
+            error.partial = result | error.partial
+            raise
+        return result
+
+    if not gpu:
+        from envbuild.cli.each import make_fleet
+        from envbuild.fleet.file import find_fleet_file
+
+        if fleet := find_fleet_file(out):
+            if any(what.values()):
+                raise InputError("usage", f"{fleet} says what to make. Edit it, or name a GPU with --gpu.")
+            return make_fleet(out, matrices, as_json, KEYS, finish, **how)
+    outcome = make(
+        gpu or (), out=out, matrices=matrices or (), progress=output.TerminalProgress(), **what, **how
+    )
+    result = finish(outcome, [str(arch) for arch in outcome.target.archs])
+    if as_json:
+        output.print_json(result)
+    return 0
+
+
+def _as_object(outcome: Outcome) -> dict[str, object]:
+    stack, record = outcome.stack, outcome.stack.record
+    return {
+        "stack": record.name,
+        "stack_id": record.stack_id,
+        "engine": record.engine,
+        "version": record.version,
+        "min_driver": str(outcome.min_driver) if outcome.min_driver else None,
+        "lockfile": str(stack.lockfile),
+        "dockerfile": str(stack.dockerfile),
+        "findings": outcome.findings,
+        "record": str(stack.record_file),
+        "cuda": record.cuda,
+        "python": record.python,
+        "platform": record.platform,
+        "download_size": record.download_size,
+        "advisories": record.advisories,
+        "passed_over": outcome.passed_over,
+        "for_older_drivers": outcome.for_older_drivers,
+        "matrix_date": outcome.matrix_date,
+    }

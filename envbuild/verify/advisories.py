@@ -6,18 +6,18 @@ from envbuild.data.catalog import Catalog
 from envbuild.hardware.gpus import Gpu
 from envbuild.rules.advisories import advisory_findings
 from envbuild.rules.finding import Finding
+from envbuild.rules.judge import waive
 from envbuild.rules.subject import Subject
 from envbuild.stack.record import Record, Support
 from envbuild.verify.options import VerifyOptions
 
 
 def open_advisories(record: Record, options: VerifyOptions, gpu: Gpu, catalog: Catalog) -> list[Finding]:
-    """All but those that the stack has fixed, and those that `make --allow` waived."""
+    """All but those that the stack has fixed. One that `make --allow` waived is only a warning."""
     serve_args = (*record.archs.get(str(gpu.arch), Support()).serve_args, *options.serve_args)
     subject = Subject({}, record.versions, serve_args=serve_args, model=options.model)
     fixed = {applied.id for applied in record.advisories}
-    return [
-        finding
-        for finding in advisory_findings(subject, [gpu], catalog)
-        if finding.advisory not in fixed and f"{finding.code}:{finding.package}" not in record.inputs.allow
-    ]
+    found = (
+        finding for finding in advisory_findings(subject, [gpu], catalog) if finding.advisory not in fixed
+    )
+    return waive(found, record.inputs.allow)

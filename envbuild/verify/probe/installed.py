@@ -17,7 +17,9 @@ from pathlib import Path
 from envbuild.verify.probe.session import Failed, some
 
 _CODE = (".py", ".pth", ".so")
-_FROM_THE_VENV = ("_virtualenv.py", "_virtualenv.pth")
+_VENV_PACKAGES = ("pip", "setuptools")
+"""`python -m venv` installs them from the base image."""
+_VENV_FILES = ("_virtualenv.py", "_virtualenv.pth")
 
 
 def site_packages() -> Path:
@@ -53,9 +55,9 @@ def _identity(dist_info: Path) -> tuple[str, str]:
 
 def _other_packages(locked: Mapping[str, str], installed: list[tuple[str, str]]) -> Iterator[str]:
     for name, version in installed:
-        if name not in locked:
+        if name not in locked and name not in _VENV_PACKAGES:
             yield f"{name} {version} is installed but not locked"
-        elif _release(version) != _release(locked[name]):
+        elif name in locked and _release(version) != _release(locked[name]):
             yield f"{name} is {version}, but the lock has {locked[name]}"
     for name in sorted(locked.keys() - dict(installed)):
         yield f"{name} {locked[name]} is locked but not installed"
@@ -94,7 +96,7 @@ def _code_files(site: str) -> Iterator[str]:
     for folder, _, names in os.walk(site):
         for name in names:
             path = os.path.join(folder, name)
-            if name.endswith(_CODE) and name not in _FROM_THE_VENV and not os.path.islink(path):
+            if name.endswith(_CODE) and name not in _VENV_FILES and not os.path.islink(path):
                 yield os.path.relpath(path, site)
 
 

@@ -48,8 +48,8 @@ def _verdict(comparison: Comparison) -> str:
     if comparison.by_digest:
         return "Reproducible: two clean builds gave the same digest."
     return (
-        f"Two clean builds have the same files. Their digests differ because {comparison.built.builder} cannot "
-        "fix timestamps; buildah can, and so can BuildKit 0.13 with the containerd image store."
+        f"Two clean builds have the same files. The digests differ: {comparison.built.builder} cannot "
+        "fix timestamps. buildah can, and so can BuildKit 0.13 with the containerd image store."
     )
 
 

@@ -12,7 +12,7 @@ from envbuild.image.options import BuildOptions
 
 Builder = Annotated[
     str | None,
-    Option("--builder", metavar="docker|buildah", help="Default: the one here that gives equal digests."),
+    Option("--builder", metavar="docker|buildah", help="Default: buildah if it is installed, else docker."),
 ]
 BaseImage = Annotated[
     str | None, Option("--base-image", metavar="REF", help="Another Debian or Ubuntu base image.")

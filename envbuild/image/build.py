@@ -68,14 +68,13 @@ def describe_image(reference: str, record: Record, progress: Progress = SILENT) 
 
 
 def choose_builder(name: str | None) -> Builder:
-    """The named builder, else the first that gives equal digests, else whichever there is."""
+    """The named builder. By default buildah if it is installed, because its digests are always equal."""
     if name not in (None, "docker", "buildah"):
         raise InputError("bad-builder", f"Unknown builder {name!r}. Choose docker or buildah.")
     runtime.client()
-    buildx = Buildx.find() if name != "buildah" else None
-    if buildx and buildx.fixes_timestamps:
-        return buildx
-    builder = (Buildah.find() if name != "docker" else None) or buildx
+    builder: Builder | None = Buildah.find() if name != "docker" else None
+    if builder is None and name != "buildah":
+        builder = Buildx.find()
     if builder is None:
         wanted = {"docker": "docker with its buildx plug-in", "buildah": "buildah"}
         missing = wanted[name] if name else ", or ".join(wanted.values())
@@ -88,7 +87,7 @@ def _check_platform(record: Record, builder: Builder) -> None:
     if here != record.platform and not builder.emulates(record.platform):
         raise SurroundingsError(
             "other-platform",
-            f"{record.name} is for {record.platform}, and this Docker Engine runs on {here} with no emulation. "
+            f"{record.name} is for {record.platform}, and Docker runs on {here} with no emulation. "
             f"Build on an {record.platform} host, or install qemu-user-static.",
         )
 

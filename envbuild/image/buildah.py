@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import subprocess
 import tarfile
@@ -17,6 +16,7 @@ from envbuild.hardware.gpus import Platform
 from envbuild.image import runtime
 from envbuild.image.bases import Base
 from envbuild.image.builder import Job, ask, build_failure, run_logged
+from envbuild.image.disk import shared_prefix
 from envbuild.progress import Progress
 from envbuild.stack.context import STACK_ID_LABEL
 
@@ -58,7 +58,7 @@ def _copy_from_docker(base: Base, job: Job, progress: Progress) -> str:
         progress.say(f"Copying {base.reference} to buildah")
         archive = job.context.with_name("base.tar")
         with runtime.engine_errors(f"save {base.reference}"), archive.open("wb") as sink:
-            sink.writelines(runtime.client().api.get_image(base.image.docker_id))
+            sink.writelines(runtime.api().get_image(base.image.docker_id))
         run_logged(["buildah", "pull", "--quiet", f"docker-archive:{archive}"], job, Progress())
         archive.unlink()
     run_logged(["buildah", "tag", identity, name], job, progress)
@@ -70,11 +70,11 @@ def _layers_in_docker(layers: Sequence[str], job: Job) -> int:
     if runtime.uses_containerd_store():
         return 0
     images = [job.bases["BASE"].image, *runtime.labelled_images(STACK_ID_LABEL)]
-    return max(len(os.path.commonprefix([list(layers), list(image.layers)])) for image in images)
+    return shared_prefix(layers, (image.layers for image in images))
 
 
 def _load_into_docker(identity: str, job: Job, progress: Progress) -> None:
-    """Stream the image across. `buildah push docker-daemon:` would make Docker unpack 10 GB for a small change."""
+    """`buildah push docker-daemon:` would make Docker write all 10 GB again after a small change."""
     described = ask("buildah", "inspect", "--type=image", identity)
     if described is None:
         raise SurroundingsError("build-failed", f"buildah lost the image {identity} that it built.")
@@ -87,8 +87,7 @@ def _load_into_docker(identity: str, job: Job, progress: Progress) -> None:
         assert process.stdout and process.stderr
         try:
             archive = _emptied(process.stdout, set(files[:present]) - set(files[present:]))
-            with runtime.engine_errors(f"load {job.tag}"):
-                list(runtime.raise_stream_error(runtime.client().api.load_image(archive) or ()))
+            runtime.load(archive, job.tag)
         except tarfile.TarError as error:
             raise build_failure(
                 "buildah", process.stderr.read().decode(errors="replace").splitlines()

@@ -54,9 +54,12 @@ class Buildx:
         command += [f"--build-arg={name}" for name in _PROXY_VARIABLES if os.environ.get(name)]
         # An attestation would wrap the image in an index that differs on every build.
         command += ["--provenance=false", f"--tag={job.tag}"]
-        if self.fixes_timestamps:
-            command += [
-                "--build-arg=SOURCE_DATE_EPOCH=0",
-                "--output=type=image,rewrite-timestamp=true,unpack=false",
-            ]
-        run_logged([*command, str(job.context)], job, progress)
+        if not self.fixes_timestamps:
+            run_logged([*command, str(job.context)], job, progress)
+            return
+        # BuildKit refuses to rewrite times and unpack in one go, so the image passes through an archive.
+        archive = job.context.with_name("image.tar")
+        output = f'--output=type=docker,rewrite-timestamp=true,"dest={archive}"'
+        run_logged([*command, "--build-arg=SOURCE_DATE_EPOCH=0", output, str(job.context)], job, progress)
+        with archive.open("rb") as stream:
+            runtime.load(stream, job.tag)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+import operator
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from envbuild.errors import SurroundingsError
 from envbuild.image import runtime
@@ -27,16 +29,20 @@ def layers_label(record: Record) -> str:
     return ",".join(_keys(plan_layers(record.wheels)))
 
 
+def shared_prefix(layers: Sequence[str], others: Iterable[Sequence[str]]) -> int:
+    """The most bottom layers that one of the other images has too."""
+    return max((sum(itertools.takewhile(bool, map(operator.eq, layers, o))) for o in others), default=0)
+
+
 def new_bytes(record: Record, labels: Sequence[str]) -> int:
     """The size of the layers that none of the images with these labels shares."""
     layers = plan_layers(record.wheels)
-    keys = _keys(layers)
-    shared = max((len(os.path.commonprefix([keys, label.split(",")])) for label in labels), default=0)
+    shared = shared_prefix(_keys(layers), (label.split(",") for label in labels))
     return int(sum(pin.unpacked for layer in layers[shared:] for pin in layer.pins) * _WITH_BYTECODE)
 
 
 def check_disk(record: Record, builder: str, copies: int, cached: bool) -> None:
-    """An engine on another machine or in a virtual one has a folder that cannot be seen, and is not checked."""
+    """An engine on another machine, or in a virtual one, is not checked: its folder cannot be seen."""
     folder = runtime.engine_info().get("DockerRootDir", "")
     if not os.path.exists(folder):
         return

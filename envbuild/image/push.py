@@ -24,13 +24,13 @@ def check_repository(repository: str) -> str:
         shown = re.sub(r"[^/]*@(?!sha256)", "", repository)
         raise InputError(
             "bad-repository",
-            f"{shown!r} is not a repository. Write REGISTRY/NAME in lower case, with no scheme, login or tag.",
+            f"{shown!r} is not a repository: REGISTRY/NAME in lower case, with no scheme, login or tag.",
         )
     return repository
 
 
 def _push_once(repository: str, tag: str, progress: Progress) -> str:
-    api = runtime.client().api
+    api = runtime.api()
     digest = None
     with runtime.engine_errors(f"push {repository}:{tag}"):
         for event in runtime.raise_stream_error(api.push(repository, tag, stream=True, decode=True)):
@@ -63,13 +63,13 @@ def _push_with_retries(repository: str, tag: str, progress: Progress, pauses: Se
 def push(
     image: str, repository: str, tag: str, progress: Progress = SILENT, pauses: Sequence[float] = PAUSES
 ) -> str:
-    """Push the local `image` as `repository:tag`, and return the manifest digest that the registry then holds."""
+    """Push the local `image` as `repository:tag`. Returns the manifest digest that the registry holds."""
     reference = f"{check_repository(repository)}:{tag}"
     local = runtime.local_image(image)
     if local is None:
         raise InputError("no-image", f"Docker has no image {image}.")
     progress.say(f"Pushing {reference}")
-    api = runtime.client().api
+    api = runtime.api()
     with runtime.engine_errors(f"tag {reference}"):
         api.tag(local.docker_id, repository, tag)
     try:

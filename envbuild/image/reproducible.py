@@ -43,7 +43,7 @@ def _files(image: str) -> dict[str, tuple[object, ...]]:
     files: dict[str, tuple[object, ...]] = {}
     with (
         runtime.container(image, start=False, entrypoint=["true"]) as stopped,
-        runtime.tar_stream(stopped.export()) as archive,
+        runtime.tar_stream(runtime.api().export(stopped.id)) as archive,
     ):
         for member in archive:
             files[member.name] = files[member.linkname] if member.islnk() else _fingerprint(archive, member)
@@ -63,7 +63,7 @@ def check_reproducible(
     clean = dataclasses.replace(options, no_cache=True)
     first = build(stack, clean, out, progress)
     kept = f"localhost/envbuild-first:{first.image_id[-12:]}"
-    api = runtime.client().api
+    api = runtime.api()
     with runtime.engine_errors(f"tag {kept}"):
         api.tag(first.docker_id, *kept.split(":"))
     try:

@@ -49,7 +49,8 @@ class LocalImage:
 def client() -> docker.DockerClient:
     """The engine that the `docker` command talks to: DOCKER_HOST, else the current context."""
     try:
-        context = None if os.environ.get("DOCKER_HOST") else docker.ContextAPI.get_context(_context_name())
+        named = os.environ.get("DOCKER_CONTEXT")
+        context = None if os.environ.get("DOCKER_HOST") else docker.ContextAPI.get_context(named)
         if context is None or context.Name == "default":
             engine = docker.from_env(timeout=30)
         else:
@@ -67,8 +68,9 @@ def client() -> docker.DockerClient:
     return engine
 
 
-def _context_name() -> str | None:
-    return os.environ.get("DOCKER_CONTEXT") or None
+def api() -> Any:
+    """The SDK's low-level client. Its published types leave out or mistype the streaming calls."""
+    return client().api
 
 
 @contextmanager
@@ -99,7 +101,7 @@ def local_image(reference: str) -> LocalImage | None:
     """The image that the engine has under a tag, digest or id."""
     with engine_errors(f"inspect {reference}"):
         try:
-            found = client().api.inspect_image(reference)
+            found = api().inspect_image(reference)
         except docker.errors.NotFound:
             return None
         except docker.errors.APIError as error:
@@ -119,7 +121,7 @@ def local_image(reference: str) -> LocalImage | None:
 
 def labelled_images(label: str) -> list[LocalImage]:
     with engine_errors("list its images"):
-        ids = client().api.images(quiet=True, filters={"label": label})
+        ids = api().images(quiet=True, filters={"label": label})
     return [image for docker_id in ids if (image := local_image(str(docker_id)))]
 
 
@@ -136,11 +138,17 @@ def pull(reference: str, platform: Platform | None = None, progress: Progress = 
     progress.say(f"Pulling {reference}")
     with engine_errors(f"pull {reference}"):
         wanted = DOCKER_PLATFORMS[platform] if platform else None
-        list(raise_stream_error(client().api.pull(reference, stream=True, decode=True, platform=wanted)))
+        list(raise_stream_error(api().pull(reference, stream=True, decode=True, platform=wanted)))
     image = local_image(reference)
     if image is None:
         raise SurroundingsError("container-engine", f"Docker pulled {reference} and does not have it.")
     return image
+
+
+def load(archive: Iterable[bytes], name: str) -> None:
+    """Load an archive in the format of `docker save`."""
+    with engine_errors(f"load {name}"):
+        list(raise_stream_error(api().load_image(archive)))
 
 
 class _Chunks(io.RawIOBase):
@@ -162,7 +170,7 @@ def tar_stream(chunks: Iterable[bytes]) -> tarfile.TarFile:
 
 def saved_config_digest(docker_id: str) -> str:
     """The config digest, read from the image's archive."""
-    with engine_errors(f"save {docker_id}"), tar_stream(client().api.get_image(docker_id)) as archive:
+    with engine_errors(f"save {docker_id}"), tar_stream(api().get_image(docker_id)) as archive:
         for member in archive:
             if member.name == "manifest.json" and (stream := archive.extractfile(member)):
                 config: str = json.load(stream)[0]["Config"]
@@ -171,7 +179,7 @@ def saved_config_digest(docker_id: str) -> str:
 
 
 def image_id(image: LocalImage) -> str:
-    """The config digest. The containerd store names an image by its manifest, so there it is looked up once."""
+    """The config digest. The containerd store names an image by its manifest, so it is looked up once."""
     if not uses_containerd_store():
         return image.docker_id
     note = cache_root() / "image-ids" / image.docker_id.replace(":", "-")
@@ -196,7 +204,7 @@ def container(image: str, start: bool = True, **options: Any) -> Iterator[Contai
             yield created
     finally:
         with suppress(SurroundingsError), engine_errors(f"remove {name}"):
-            client().api.remove_container(name, force=True, v=True)
+            api().remove_container(name, force=True, v=True)
 
 
 def read_file(image: str, path: str) -> bytes | None:

@@ -14,7 +14,7 @@ from envbuild.stack.lock import is_wheel_url
 from envbuild.stack.record import Pin, Record
 from envbuild.wheels.index import Index, WheelFile
 from envbuild.wheels.settings import IndexSettings
-from envbuild.wheels.urls import is_remote, local_path
+from envbuild.wheels.urls import is_remote, local_path, without_credentials
 
 _PARALLEL = 6
 
@@ -33,12 +33,14 @@ def _find(pin: Pin, index: Index) -> WheelFile | None:
     return found and dataclasses.replace(found, sha256=pin.sha256, size=pin.size)
 
 
-def locate(pins: Sequence[Pin], settings: IndexSettings) -> list[WheelFile]:
-    """Each pin's file, with the lock's hash as the expected one."""
-    return _locate(pins, Index(settings))
+def wheel_urls(pins: Sequence[Pin], settings: IndexSettings) -> dict[str, str]:
+    """Each package's wheel URL, with no login and no query, which may hold a token."""
+    files = _locate(pins, Index(settings))
+    return {p.name: without_credentials(f.url) for p, f in zip(pins, files, strict=True)}
 
 
 def _locate(pins: Sequence[Pin], index: Index) -> list[WheelFile]:
+    """Each pin's file, with the lock's hash as the expected one."""
     with ThreadPoolExecutor(_PARALLEL) as pool:
         files = list(pool.map(lambda pin: _find(pin, index), pins))
     if missing := [pin.filename for pin, file in zip(pins, files, strict=True) if file is None]:

@@ -10,7 +10,7 @@ _TEMPLATE_TOKEN = re.compile(
     r"</?[|\uff5c]{1,2}[A-Za-z][\w\u2581]{0,40}[|\uff5c]{1,2}>|<(?:start|end)_of_turn>|\[/?INST\]"
     r"|<</?SYS>>|<eo[as]>|\[UNUSED_TOKEN_\d{1,4}\]"
 )
-_LOG_LINE = re.compile(
+LOG_LINE = re.compile(
     r"\b(?:INFO|DEBUG|WARN|WARNING|ERROR|Traceback)\b|\w(?:Warning|Error):|\d\d:\d\d:\d\d|\d%\||\d(?:it|B)/s|\ds/it"
     r'|File "|\.py:\d|\[rank\d|pid=\d'
 )
@@ -80,4 +80,4 @@ def _extent(text: str, at: int, period: int) -> tuple[int, int]:
 def _is_language(unit: str) -> bool:
     if not any(map(str.isalpha, unit)):
         return any(mark in unit for mark in _GIBBERISH)
-    return not _LOG_LINE.search(unit * 2)
+    return not LOG_LINE.search(unit * 2)

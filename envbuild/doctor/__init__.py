@@ -1,1 +1,1 @@
-"""From a pasted report or a live environment to the cause and a fix."""
+"""From a pasted report, or an installed environment, to the cause and a sound stack."""

@@ -1,0 +1,145 @@
+"""`envbuild doctor`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from envbuild.cli import options, output
+from envbuild.errors import InputError
+
+if TYPE_CHECKING:
+    from envbuild.doctor.diagnose import Diagnosis
+
+KEYS = ("gpus", "driver", "packages", "findings", "unknown", "inferred", "evidence", "fix", "make", "stack")
+
+
+def command(
+    file: Annotated[
+        str | None,
+        Argument(
+            metavar="[FILE|-]", help="A report, log or lock; - for stdin. Without it, what is installed."
+        ),
+    ] = None,
+    gpu: options.Gpus = None,
+    driver: options.Driver = None,
+    cuda: options.Cuda = None,
+    model: Annotated[
+        Path | None, Option("--model", metavar="DIR", help="Also check this checkpoint's files.")
+    ] = None,
+    python: Annotated[
+        Path | None,
+        Option("--python", metavar="PATH", help="Another interpreter, or an environment's folder, to read."),
+    ] = None,
+    offline: options.Offline = False,
+    index_url: options.IndexUrl = None,
+    find_links: options.FindLinks = None,
+    matrices: options.Matrices = None,
+    out: options.Out = Path("."),
+    as_json: options.Json = False,
+) -> int:
+    """Find why an engine fails, from a pasted report or the installed files, and how to fix it.
+
+    Example: (pip list; nvidia-smi; cat server.log) | envbuild doctor -
+    """
+    from envbuild.doctor.diagnose import diagnose
+
+    diagnosis = diagnose(
+        None if file is None else _read(file),
+        python=python,
+        gpus=gpu or (),
+        driver=driver,
+        cuda=cuda,
+        model=model,
+        matrices=matrices or (),
+        offline=offline,
+        index_url=index_url,
+        find_links=find_links or (),
+        out=out,
+        progress=output.TerminalProgress(),
+    )
+    if as_json:
+        output.print_json(_as_object(diagnosis))
+    else:
+        _print_environment(diagnosis)
+        _print_verdict(diagnosis)
+    return int(diagnosis.fix is not None)
+
+
+def _read(file: str) -> bytes:
+    from envbuild.doctor.report import LIMIT
+
+    # One byte past the limit is enough to refuse, and ends the reading of an endless pipe.
+    if file == "-":
+        if sys.stdin.isatty():
+            typer.echo("Paste the report, then press Ctrl-D.", err=True)
+        return sys.stdin.buffer.read(LIMIT + 1)
+    try:
+        with open(file, "rb") as stream:
+            return stream.read(LIMIT + 1)
+    except IsADirectoryError:
+        hint = "For an environment, use --python; for a checkpoint, --model."
+        raise InputError("bad-file", f"{file} is a folder. {hint}") from None
+    except OSError as error:
+        raise InputError("bad-file", f"Cannot read {file}: {error.strerror}.") from error
+
+
+def _as_object(diagnosis: Diagnosis) -> Mapping[str, object]:
+    environment, prescription = diagnosis.environment, diagnosis.prescription
+    return {
+        "gpus": list(dict.fromkeys(str(gpu.arch) for gpu in environment.gpus)),
+        "driver": environment.driver,
+        "packages": environment.packages,
+        "findings": diagnosis.findings,
+        "unknown": diagnosis.unknown,
+        "inferred": environment.inferred,
+        # The line's number, never its text: a report's links and commands are not passed on.
+        "evidence": [{"signature": match.signature.id, "line": match.number} for match in diagnosis.evidence],
+        "fix": diagnosis.fix,
+        "make": prescription and prescription.command,
+        "stack": prescription and prescription.stack,
+    }
+
+
+def _print_environment(diagnosis: Diagnosis) -> None:
+    environment = diagnosis.environment
+    blamed = {finding.package for finding in diagnosis.findings if finding.severity != "note"}
+    shown = {"torch", *diagnosis.engines, *blamed}
+    rows = [
+        ("gpus", "GPU", ", ".join(map(str, environment.gpus))),
+        ("driver", "driver", environment.driver),
+        *((name, name, version) for name, version in environment.packages.items() if name in shown),
+    ]
+    width = max(len(label) for _, label, value in rows)
+    for key, label, value in rows:
+        if value:
+            how = f"  (inferred: {environment.inferred[key]})" if key in environment.inferred else ""
+            typer.echo(f"{label:<{width}}  {value}{how}")
+    if diagnosis.evidence:
+        lines = ", ".join(f"{match.signature.id} (line {match.number})" for match in diagnosis.evidence)
+        typer.echo(f"{'log':<{width}}  {lines}")
+    if environment.left_out:
+        typer.echo(f"Left out: {environment.left_out} later listing(s) that describe another environment.")
+    typer.echo()
+
+
+def _print_verdict(diagnosis: Diagnosis) -> None:
+    output.print_findings(diagnosis.findings)
+    if diagnosis.unknown:
+        typer.echo(output.styled("\nNot known" if diagnosis.findings else "Not known", bold=True))
+        for unknown in diagnosis.unknown:
+            typer.echo(f"    {unknown}")
+    typer.echo()
+    if diagnosis.fix is not None:
+        typer.echo(f"{output.styled('Smallest fix:', bold=True)} {diagnosis.fix}")
+    else:
+        typer.echo("No error in what could be judged." if diagnosis.unknown else "No error found.")
+    if prescription := diagnosis.prescription:
+        typer.echo(prescription.explanation)
+        if prescription.command:
+            typer.echo(f"    {output.styled(prescription.command, bold=True)}")

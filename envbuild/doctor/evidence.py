@@ -1,0 +1,106 @@
+"""What the log shows, and which of the rules' findings it bears out. Those come first."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from envbuild.data.catalog import Catalog
+from envbuild.diagnosis.runaway import Loop, loops
+from envbuild.diagnosis.signatures import Match, Signature, scan_normalised
+from envbuild.rules.finding import Finding, Severity, on_driver
+
+_LOOP = Signature(
+    id="repetition-loop",
+    cues=(),
+    code="runaway-output",
+    confirms=("runaway-output",),
+    message="The model's output repeats itself and does not stop.",
+    remedy="Pass the model's own chat template with --chat-template, and check its stop tokens with "
+    "`envbuild doctor --model DIR`.",
+)
+_SEVERITIES = ("error", "warning", "note")
+
+
+def find_evidence(text: str, catalog: Catalog) -> list[Match]:
+    """The signatures that the text matches, and a pasted answer that runs away."""
+    matches = scan_normalised(text, catalog)
+    if loop := next(filter(_is_an_answer, islice(loops(text), 10_000)), None):
+        # Without a template token in it, the loop may yet be something that a program printed.
+        severity: Severity = "error" if loop.has_template_token else "warning"
+        finding = Finding(_LOOP.code, severity, _LOOP.message, _LOOP.remedy)
+        matches.append(Match(_LOOP, finding, loop.unit, text.count("\n", 0, loop.start) + 1))
+    return matches
+
+
+def _is_an_answer(loop: Loop) -> bool:
+    """Logs repeat whole lines, and tables repeat a cell; a model repeats words within a line."""
+    if loop.has_template_token:
+        return True
+    letters = sum(map(str.isalpha, loop.unit))
+    is_phrase = len(set(loop.unit.split())) > 2 or (letters > 3 and not loop.unit.isascii())
+    return "\n" not in loop.unit and is_phrase and letters > 0.7 * len(loop.unit) and not loop.unit.isupper()
+
+
+def _bears_out(match: Match, finding: Finding) -> bool:
+    signature = match.signature
+    if finding.severity == "note" or {finding.code, finding.advisory}.isdisjoint(signature.confirms):
+        return False
+    if finding.code == "missing-library":
+        return any(
+            f" {soname}" in finding.message for soname in re.findall(r"lib[\w+-]+\.so[.\d]*", match.line)
+        )
+    # A symbol is the driver's or torch's, and only the driver's goes away with a newer driver.
+    if finding.code == "missing-symbol" and (signature.code == "driver-too-old") != bool(
+        finding.needs_driver
+    ):
+        return False
+    return signature.package in (None, finding.package) or finding.advisory is not None
+
+
+def rank(
+    judged: Sequence[Finding],
+    matches: Sequence[Match],
+    driver: int | None,
+    doubtful: Collection[Finding] = (),
+    replies: Sequence[int] = (),
+) -> list[Finding]:
+    """One list, the likeliest cause of the reported failure first.
+
+    `judged` holds for all drivers. An error among `doubtful` becomes a warning unless the log shows it.
+    `replies` are the lines at which other people's posts begin.
+    """
+    holding = on_driver(judged, driver)
+    if driver is None:
+        # The log can show that the driver is too old without saying which it is.
+        by_driver = sorted(
+            (f for f in judged if f.needs_driver and f.severity == "error"),
+            key=lambda f: -(f.needs_driver or 0),
+        )
+        holding += [f for f in by_driver if any(_bears_out(match, f) for match in matches)][:1]
+    explained = [match for match in matches if any(_bears_out(match, finding) for finding in holding)]
+    placed: list[tuple[int, Finding]] = []
+    for finding in holding:
+        if shown := [match for match in explained if _bears_out(match, finding)]:
+            is_own = any(not bisect_right(replies, match.number) for match in shown)
+            severity: Severity = "error" if any(match.fatal for match in shown) else finding.severity
+            placed.append((0 if is_own else 2, replace(finding, severity=severity)))
+        elif finding in doubtful:
+            doubt = " That holds for the index's build; the report does not rule out a variant."
+            placed.append((2, replace(finding, severity="warning", message=finding.message + doubt)))
+        else:
+            placed.append((2, finding))
+    has_cause = any(
+        match.fatal and (match.signature.kind == "cause" or match in explained) for match in matches
+    )
+    for match in matches:
+        if match.signature.kind == "symptom" and not has_cause:
+            placed.append((4, match.finding))
+        elif match.signature.kind != "symptom" and match not in explained:
+            placed.append((3 if bisect_right(replies, match.number) else 1, match.finding))
+    placed.sort(key=lambda pair: (_SEVERITIES.index(pair[1].severity), pair[0]))
+    return list(dict.fromkeys(finding for _, finding in placed))

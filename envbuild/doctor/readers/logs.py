@@ -1,0 +1,47 @@
+"""What engines and torch say of themselves in a log: start-up banners, and warnings that name the GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from envbuild.data.catalog import Catalog
+from envbuild.doctor.readers.claims import VERSION, Claim, Reader, Trust, package
+
+_VLLM_BANNERS = (
+    re.compile(rf"vLLM API server version ({VERSION})"),
+    re.compile(rf"LLM engine \(v({VERSION})\)"),
+)
+_CARDS = (
+    re.compile(r"NVIDIA ([\w -]{2,50}?) with CUDA capability sm_(\d{2,3})"),
+    re.compile(r"Your ([\w -]{2,50}?) GPU has compute capability (\d\d?\.\d)"),
+    re.compile(r"Found GPU\d ([\w -]{2,50}?) which is of (?:cuda|compute) capability[ (CC)]{1,6}(\d\d?\.\d)"),
+    re.compile(r"device_name=NVIDIA_([\w-]{2,50})()"),
+)
+_PTXAS = re.compile(r"Value 'sm_(\d{2,3})[af]?' is not defined")
+_TORCH_TARGETS = re.compile(r"supports CUDA capabilities((?: (?:sm|compute)_\d{2,3}[af]?){1,30})")
+_DRIVER_CUDA = re.compile(r"too old \(found version (\d\d)0(\d)0\)")
+_PYTHON = re.compile(r"/python(3\.\d\d?)/")
+
+
+def _read(text: str, _catalog: Catalog) -> Iterator[Claim]:
+    for pattern in _VLLM_BANNERS:
+        if found := pattern.search(text):
+            yield from package(found.start(), "vllm", found[1])
+            yield Claim(found.start(), "untagged", "", "vllm")
+            yield Claim(found.start(), "engine", "vllm")
+    for pattern in _CARDS:
+        if found := pattern.search(text):
+            yield Claim(found.start(), "gpu", found[1])
+            yield Claim(found.start(), "capability", found[2])
+    if found := _PTXAS.search(text):
+        yield Claim(found.start(), "capability", found[1])
+    if found := _TORCH_TARGETS.search(text):
+        yield Claim(found.start(), "torch_targets", found[1].strip())
+    if found := _DRIVER_CUDA.search(text):
+        yield Claim(found.start(), "driver_cuda", f"{found[1]}.{found[2]}")
+    if found := _PYTHON.search(text):
+        yield Claim(found.start(), "python", found[1])
+
+
+READER = Reader(_read, Trust.LOG, source="a line of the log")

@@ -1,0 +1,162 @@
+"""A pasted report as an Environment. The text is only ever matched: nothing in it is run or fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from envbuild.data.catalog import Catalog
+from envbuild.diagnosis.text import decode, normalise
+from envbuild.doctor.blocks import Block, find_blocks
+from envbuild.doctor.environment import Environment
+from envbuild.doctor.readers.claims import Claim, Field, Trust, native_engines, parse_version
+from envbuild.errors import InputError
+from envbuild.hardware.arch import Arch
+from envbuild.hardware.gpus import Gpu, GpuTable
+from envbuild.hardware.target import PLATFORMS
+
+LIMIT = 32 << 20
+"""The largest report, in bytes."""
+
+
+def plain_text(report: bytes | str) -> str:
+    """The report's lines, whatever terminal, editor or browser they came through."""
+    if len(report) > LIMIT:
+        raise InputError(
+            "report-too-large",
+            f"The report is larger than the limit of {LIMIT >> 20} MiB. Pass the start and the end of the "
+            "log, such as `(head -c 5M LOG; tail -c 5M LOG) | envbuild doctor -`.",
+        )
+    return normalise(decode(report) if isinstance(report, bytes) else report)
+
+
+def read_environment(text: str, catalog: Catalog) -> Environment:
+    """The environment of whoever wrote `plain_text`. What contradicts it is somebody else's."""
+    merged = _Merged(catalog)
+    for block in find_blocks(text, catalog):
+        merged.add(block)
+    return merged.environment()
+
+
+def _gpus(claims: Iterable[Claim], table: GpuTable) -> tuple[Gpu, ...]:
+    """Names can be virtual or rebranded, so a stated compute capability wins."""
+    cards: dict[str, Gpu | None] = {}
+    stated: dict[str, Gpu] = {}
+    for claim in claims:
+        if claim.field == "gpu":
+            cards[claim.name] = table.find(claim.value.replace("_", " "))
+        elif claim.field == "capability" and (arch := Arch.parse(claim.value)) in table.archs and arch:
+            stated[claim.name] = table.of_arch(arch)
+    for name, gpu in stated.items():
+        if not (card := cards.get(name)) or card.arch != gpu.arch:
+            cards[name] = gpu
+    return tuple(dict.fromkeys(filter(None, cards.values())))
+
+
+def _same_release(first: str, second: str) -> bool:
+    return parse_version(first.partition("+")[0]) == parse_version(second.partition("+")[0])
+
+
+class _Merged:
+    """Takes blocks in order of trust. The first to say a thing is believed."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._engines = native_engines(catalog)
+        self._values: dict[Field, str] = {}
+        self._packages: dict[str, str] = {}
+        self._foreign: set[str] = set()
+        self._untagged: set[str] = set()
+        self._gpus: tuple[Gpu, ...] = ()
+        self._inferred: dict[str, str] = {}
+        self._left_out = 0
+        self._own_post: int | None = None
+        self._listed = False
+
+    def add(self, block: Block) -> None:
+        gpus = _gpus(block.claims, self._catalog.gpus)
+        if self._contradicts(block, gpus):
+            self._left_out += block.trust < Trust.SNIPPET
+            return
+        if self._own_post is None:
+            self._own_post = block.post
+        is_reply = block.post > self._own_post
+        source = "a later reply" if is_reply else block.source
+        if gpus and not self._gpus:
+            self._gpus = gpus
+            self._note("gpus", source)
+        untagged = {claim.name for claim in block.claims if claim.field == "untagged"}
+        for claim in block.claims:
+            if claim.field == "package":
+                if self._admits(claim.name, block.trust, is_reply):
+                    self._add_package(claim, source, claim.name in untagged, block.trust)
+            elif claim.field == "foreign":
+                self._foreign.add(claim.name)
+            elif claim.field not in self._values and claim.value:
+                self._values[claim.field] = claim.value
+                self._note("driver", source if claim.field == "driver" else None)
+
+    def _contradicts(self, block: Block, gpus: tuple[Gpu, ...]) -> bool:
+        if gpus and self._gpus and {g.arch for g in gpus}.isdisjoint(g.arch for g in self._gpus):
+            return True
+        for claim in block.claims:
+            if claim.field == "package" and (claim.name == "torch" or claim.name in self._engines):
+                if not _same_release(claim.value, self._packages.get(claim.name, claim.value)):
+                    return True
+            elif claim.field == "driver" and self._values.get("driver", claim.value)[:3] != claim.value[:3]:
+                return True
+        return False
+
+    def _admits(self, name: str, trust: Trust, is_reply: bool) -> bool:
+        """A version that is only talked about must not displace one that a pin implies."""
+        if name in self._packages or trust < Trust.SNIPPET or (trust < Trust.GUESS and not is_reply):
+            return True
+        if name in self._engines:
+            engine = self._engines[name]
+            return (
+                self._engines.keys().isdisjoint(self._packages)
+                and self._values.get("engine", engine) == engine
+            )
+        return trust is Trust.GUESS and not is_reply and not self._listed
+
+    def _add_package(self, claim: Claim, source: str | None, untagged: bool, trust: Trust) -> None:
+        name, known = claim.name, self._packages.get(claim.name)
+        if known is None:
+            self._packages[name] = claim.value
+            self._note(name, source)
+            self._listed |= trust < Trust.SNIPPET
+            if untagged:
+                self._untagged.add(name)
+        elif not untagged and trust <= Trust.SNIPPET and _same_release(known, claim.value):
+            self._untagged.discard(name)
+            if "+" not in known:
+                self._packages[name] = claim.value
+
+    def _note(self, what: str, source: str | None) -> None:
+        if source:
+            self._inferred[what] = f"taken from {source}"
+
+    def environment(self) -> Environment:
+        value = self._values.get
+        driver = value("driver")
+        if driver is None and (cuda := value("driver_cuda")):
+            driver = str(self._catalog.cuda.driver_for_cuda(cuda))
+            self._inferred["driver"] = f"the branch that reports CUDA {cuda}"
+        engine = value("engine")
+        return Environment(
+            packages=dict(sorted(self._packages.items())),
+            foreign=frozenset(self._foreign.intersection(self._packages)),
+            untagged=frozenset(self._untagged),
+            torch_cuda=value("torch_cuda"),
+            torch_targets=tuple(value("torch_targets", "").split()),
+            gpus=self._gpus,
+            driver=driver,
+            python=value("python"),
+            system=value("system"),
+            platform=PLATFORMS.get(value("platform", "")),
+            glibc=value("glibc"),
+            engine=engine if engine in self._catalog.engines else None,
+            serve_args=tuple(value("serve_args", "").split()),
+            model=value("model"),
+            inferred=self._inferred,
+            left_out=self._left_out,
+        )

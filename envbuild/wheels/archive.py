@@ -18,7 +18,7 @@ MAX_DIRECTORY = 64 << 20
 CHUNK = 256 << 10
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_ENCRYPTED = 1
+_ENCRYPTED, _UTF8 = 0x1, 0x800
 IsalError = cast("type[Exception]", igzip_lib.IsalError)  # Its type stub calls it an instance.
 _DAMAGE = (zipfile.BadZipFile, IsalError, NotImplementedError, ValueError, struct.error, OverflowError)
 
@@ -89,7 +89,12 @@ class Archive:
         magic, name, extra = _LOCAL_HEADER.unpack(self._read(member.header_offset, _LOCAL_HEADER.size))
         if magic != b"PK\3\4":
             raise zipfile.BadZipFile("its header is missing")
-        start = member.header_offset + _LOCAL_HEADER.size + name + extra
+        start = member.header_offset + _LOCAL_HEADER.size
+        # The list of files has no checksum, so a damaged name shows only against the member's own header.
+        encoding = "utf-8" if member.flag_bits & _UTF8 else "cp437"
+        if self._read(start, name) != member.orig_filename.encode(encoding):
+            raise zipfile.BadZipFile("its header has another name")
+        start += name + extra
         end = start + member.compress_size
         for at in range(start, end, CHUNK):
             yield self._read(at, min(CHUNK, end - at))

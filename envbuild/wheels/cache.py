@@ -76,6 +76,8 @@ class FactsCache:
     def _cached(self, file: WheelFile) -> Facts | None:
         if file in self._known:
             return self._known[file]
+        if self._keep and is_remote(file.url):
+            return None
         sha256 = file.sha256
         if sha256 is None and self.index.settings.offline and is_remote(file.url):
             # Online, a file without a stated hash is downloaded again, because it may have changed.

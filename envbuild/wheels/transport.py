@@ -92,6 +92,9 @@ class Transport:
                 elif not response.headers.get("Content-Range", "").startswith(f"bytes {sink.tell()}-"):
                     restart()
                     raise _Transient("it answered with the wrong range")
+                claimed = response.headers.get("Content-Length", "")
+                if claimed.isdecimal() and int(claimed) > MAX_WHEEL:
+                    raise too_large(without_credentials(url), "to download", int(claimed), MAX_WHEEL)
                 for chunk in response.iter_content(CHUNK):
                     if sink.tell() > MAX_WHEEL:
                         raise too_large(without_credentials(url), "or more", sink.tell(), MAX_WHEEL)

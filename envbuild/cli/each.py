@@ -74,11 +74,12 @@ def for_each_stack(
     from envbuild.data.catalog import load_catalog
     from envbuild.fleet.plan import Planner
 
-    def act(planned: Planned) -> Result:
-        return action(planned.load(out), planned.archs)
+    planner = Planner(out, load_catalog(matrices or ()), offline=True)
 
-    plan = Planner(out, load_catalog(matrices or ()), offline=True).current()
-    return run_all([_task(planned, act) for planned in plan], keys, as_json)
+    def act(planned: Planned) -> Result:
+        return action(planner.load(planned), planned.archs)
+
+    return run_all([_task(planned, act) for planned in planner.current()], keys, as_json)
 
 
 def make_fleet(

@@ -16,6 +16,7 @@ from envbuild.errors import InputError
 from envbuild.formats import Model, load
 from envbuild.hardware.gpus import Gpu, Platform
 from envbuild.hardware.target import Target, choose_platform
+from envbuild.publish.reference import parse_repository
 from envbuild.resolve.request import default_engine, parse_inputs, parse_target
 
 FLEET_FORMAT = 1
@@ -122,8 +123,7 @@ def _demands(path: Path, file: FleetFile, pool: Pool, prefix: str, catalog: Cata
             r: name for r, name in engines.items() if (catalog.engines[name].device == "cpu") == on_cpu
         }
         default = default_engine([gpu], catalog).name
-        # With no engine of its kind, a machine keeps the list as written and `make` says why it cannot run.
-        requests = fitting or engines or {default: default}
+        requests = fitting or {default: default}
         for driver, request in product([None] if on_cpu else drivers or [None], requests):
             yield Demand(gpu, driver, platform, requests[request], request)
 
@@ -133,6 +133,9 @@ def load_fleet(path: Path, catalog: Catalog) -> Fleet:
     for key in INPUT_KEYS:
         with _at(path, key):
             parse_inputs(**{key: getattr(file, key)})
+    with _at(path, "registry"):
+        if file.registry is not None:
+            parse_repository(file.registry)
     with _at(path, "python"):
         parse_target(catalog, ["cpu"], python=file.python)
     pools: dict[str, Pool] = {"": file} if file.gpus or not file.pool else {}

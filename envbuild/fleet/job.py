@@ -10,11 +10,16 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
+import yaml
 
 from envbuild.data.catalog import Catalog
 from envbuild.errors import InputError
+from envbuild.files import write_atomic
 from envbuild.hardware.arch import Arch
+from envbuild.image.bases import base_of
 from envbuild.image.runtime import DOCKER_PLATFORMS
+from envbuild.progress import Progress
+from envbuild.publish.source import remote_source
 from envbuild.stack.record import Record
 from envbuild.stack.report import Report
 from envbuild.stack.store import find_stack
@@ -53,6 +58,16 @@ class Candidate:
     base_image: str | None
     stand_in_base: bool
     unpinned: tuple[str, ...]
+
+
+def find_candidate(record: Record, name: str, plain_http: bool, progress: Progress) -> Candidate:
+    """Without pulling the image, so what apt may have installed is pointed at and not listed."""
+    source = remote_source(record, name, plain_http, progress)
+    base, stand_in = base_of(record, source.image.labels)
+    unpinned = [f"base image {base}"] if base and "@" not in base else []
+    if stand_in or record.inputs.apt or record.inputs.base_image:
+        unpinned.append("any package listed in the image's /opt/envbuild/unpinned.txt")
+    return Candidate(source.reference, source.image_id, base, stand_in, tuple(unpinned))
 
 
 def _model(options: VerifyOptions, cluster: Cluster) -> str | None:
@@ -121,7 +136,7 @@ def _pod(name: str, image: str, arch: Arch, cluster: Cluster) -> Manifest:
     return pod
 
 
-def job_manifests(
+def _manifests(
     record: Record, arch: str, candidate: Candidate, options: VerifyOptions, cluster: Cluster
 ) -> list[Manifest]:
     """The Job, and the ConfigMap with its program and plan. A Job is immutable, so its name hashes them."""
@@ -151,12 +166,22 @@ def job_manifests(
     job = {
         "backoffLimit": 0,
         "activeDeadlineSeconds": int(options.timeout) + _SECONDS_TO_SCHEDULE_AND_PULL,
-        "template": {"metadata": {"labels": labels}, "spec": pod},
+        "template": {"metadata": {"labels": dict(labels)}, "spec": pod},
     }
     return [
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job},
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "data": files},
     ]
+
+
+def write_job(
+    record: Record, arch: str, candidate: Candidate, options: VerifyOptions, cluster: Cluster, out: Path
+) -> Path:
+    """A file for `kubectl apply` under `out`/jobs, named after the Job."""
+    manifests = _manifests(record, arch, candidate, options, cluster)
+    path = out / "jobs" / f"{manifests[0]['metadata']['name']}.yaml"
+    write_atomic(path, yaml.safe_dump_all(manifests, sort_keys=False))
+    return path
 
 
 class _Subject(msgspec.Struct, frozen=True):

@@ -25,7 +25,7 @@ from envbuild.matrix.select import Matrix
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.serves import serves
-from envbuild.stack.store import find_stack
+from envbuild.stack.store import read_stack
 
 PLAN_FORMAT = 1
 
@@ -60,9 +60,6 @@ class Planned(Model, frozen=True, kw_only=True):
             raise _ERRORS[failure.exit_code](failure.code, failure.message)
         return self.stack
 
-    def load(self, out: Path) -> Stack:
-        return find_stack(self.require(), out)
-
 
 class _PlanFile(Model, frozen=True):
     """`fleet` is a digest of all in the fleet file that bears on the choice."""
@@ -82,7 +79,9 @@ class Planner:
         self.fleet: Fleet = load_fleet(path, catalog)
         self._out, self._catalog, self._progress, self._options = out, catalog, progress, options
         self._path = out / "lockfiles" / "fleet.json"
+        self._matrix = Matrix(catalog)
         self._origins: dict[str, Demand] = {}
+        self._ids: dict[str, str] = {}
         self._inputs = {key: getattr(self.fleet.file, key) for key in ("python", *INPUT_KEYS)}
         asked = [sorted((d.request, d.platform, str(d.target)) for d in self.fleet.demands), self._inputs]
         self._digest = hashlib.sha256(msgspec.json.encode([*asked, self.fleet.file.prefer])).hexdigest()
@@ -96,6 +95,15 @@ class Planner:
     def write(self, planned: Planned) -> Outcome:
         """Write the files of a stack that `plan` chose."""
         return self._make(self._origins[planned.require()], write=True)
+
+    def load(self, planned: Planned) -> Stack:
+        """A planned stack's files: those that `make` wrote, else shipped ones that are the same."""
+        name = planned.require()
+        paths = (root / "lockfiles" / f"{name}.toml" for root in (self._out, *self._matrix.roots))
+        stack = next((read_stack(path) for path in paths if path.is_file()), None)
+        if stack is None or self._ids.get(name) not in (None, stack.record.stack_id):
+            raise InputError("unknown-stack", f"{self.fleet.path} needs {name} written: run `envbuild make`.")
+        return stack
 
     def save(self, plan: Sequence[Planned]) -> None:
         """An index that is down must not cost the fleet the plan that it has."""
@@ -134,6 +142,7 @@ class Planner:
         def ask(demand: Demand) -> str:
             record = self._make(demand).stack.record
             self._origins.setdefault(record.name, demand)
+            self._ids.setdefault(record.name, record.stack_id)
             return records.setdefault(record.name, record).name
 
         for demand in demands:
@@ -160,7 +169,7 @@ class Planner:
 
     def _older_drivers(self, demand: Demand, name: str) -> list[Demand]:
         """Below a shipped answer lie older shipped stacks, which may suit more machines and cost nothing."""
-        ladders = Matrix(self._catalog).ladders(demand.engine, demand.platform)
+        ladders = self._matrix.ladders(demand.engine, demand.platform)
         steps = [s for s in (ladders.archs.get(str(demand.gpu.arch), ()) if ladders else ()) if s.stack]
         names = [step.stack for step in steps]
         plain = name in names and demand.request == demand.engine and self.fleet.file.python is None

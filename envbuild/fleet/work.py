@@ -41,7 +41,7 @@ def gather(
     if find_fleet_file(out) and not narrowed:
         planner = Planner(out, view.catalog, offline=True)
         fleet, plan = planner.fleet, planner.current()
-        builds = [Build(planned.load(out), planned.archs) for planned in plan if planned.stack]
+        builds = [Build(planner.load(planned), planned.archs) for planned in plan if planned.stack]
         uncovered = [f"{planned.heading}: {planned.failure.message}" for planned in plan if planned.failure]
     else:
         archs: dict[str, set[str]] = {}

@@ -15,6 +15,7 @@ from packageurl import PackageURL
 
 from envbuild import __version__
 from envbuild.publish.reference import Repository
+from envbuild.stack.installer import installer_pin
 from envbuild.stack.record import Pin, Record
 from envbuild.wheels.settings import without_credentials
 
@@ -63,7 +64,9 @@ def sbom(record: Record, repository: Repository, digest: str, base: str, unpinne
         properties=[Property(name=f"envbuild:{name}", value=value) for name, value in facts],
     )
     sources = {"base-image": base, "toolkit-image": record.runtime.toolkit_image}
-    parts = [_wheel(pin) for pin in record.wheels]
+    # The image keeps the uv that installed the wheels.
+    pins = {(pin.name, pin.version): pin for pin in (installer_pin(record.platform), *record.wheels)}
+    parts = [_wheel(pin) for pin in pins.values()]
     parts += [Component(type=ComponentType.CONTAINER, name=n, bom_ref=ref) for ref, n in sources.items() if n]
     bom = Bom(components=parts, serial_number=uuid.uuid5(uuid.NAMESPACE_URL, f"{repository}@{digest}"))
     bom.metadata.component = image

@@ -1,0 +1,60 @@
+# Derives the matrix from the index again, and proposes what changed as a pull request.
+name: Refresh
+
+on:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: write
+  pull-requests: write
+
+concurrency:
+  group: refresh
+
+jobs:
+  refresh:
+    runs-on: ${{ vars.REFRESH_RUNNER || 'ubuntu-latest' }}
+    timeout-minutes: 350
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      # In place, so that the shipped data is this checkout's.
+      - run: pip install --quiet --editable .
+      - uses: actions/cache/restore@v4
+        with:
+          path: ~/.cache/envbuild/facts
+          key: facts-${{ github.run_id }}
+          restore-keys: facts-
+      - name: Refresh
+        timeout-minutes: 330
+        run: |
+          envbuild refresh
+          envbuild refresh --check
+          envbuild matrix --format markdown > docs/matrix.md
+      # Also after a failure, so that the next run resumes.
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() }}
+        with:
+          path: ~/.cache/envbuild/facts
+          key: facts-${{ github.run_id }}
+      - name: Open a pull request
+        env:
+          # A pull request opened with the default token starts no workflow, so CI needs one of its own.
+          GH_TOKEN: ${{ secrets.REFRESH_TOKEN || github.token }}
+        run: |
+          git add --all matrices lockfiles dockerfiles docs/matrix.md
+          if git diff --cached --quiet; then exit 0; fi
+          git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
+            commit --message 'Refresh the matrix' --message 'The index has new releases.'
+          gh auth setup-git
+          git push --force origin HEAD:refs/heads/refresh
+          if [ "$(gh pr list --head refresh --json number --jq length)" = 0 ]; then
+            gh pr create --head refresh --title 'Refresh the matrix' \
+              --body 'The index has new releases. The changed cells are in docs/matrix.md.'
+          fi

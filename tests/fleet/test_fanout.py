@@ -1,0 +1,118 @@
+"""The GitHub matrices, the workflows that use them, and the bake file."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from msgspec.structs import replace
+
+from envbuild.errors import InputError
+from envbuild.fleet.fanout import bake_file, github_matrices
+from envbuild.fleet.work import Build, Work
+from envbuild.stack.record import Stack
+from envbuild.stack.store import find_stack
+from tests.support.cli import envbuild
+from tests.support.demo_matrix import MIDDLE, NEW, OLD, write_matrix
+
+GITHUB = Path(__file__).parents[2] / ".github"
+HOSTILE = '${HOME} %{if x} ${{ secrets.A }} $(id) "\n'
+
+
+@pytest.fixture(scope="module")
+def overlay(tmp_path_factory):
+    return write_matrix(tmp_path_factory.mktemp("demo"))
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"needs {name} (conda-forge)")
+
+
+def baked(text, folder):
+    (folder / "bake.json").write_text(text)
+    command = [program("docker-buildx"), "bake", "--file", "bake.json", "--print"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    # It prints what it has read as a bake file again, so literal text comes out escaped.
+    return json.loads(done.stdout.replace("$${", "${").replace("%%{", "%{"))["target"]
+
+
+def test_one_build_per_stack_and_one_verification_per_gpu(overlay, tmp_path):
+    plan = envbuild(
+        "matrix", "--format", "github", "--engine", "demo", "--matrices", overlay, cwd=tmp_path
+    ).json
+    assert sorted(build["stack"] for build in plan["build"]["include"]) == [OLD, MIDDLE, NEW]
+    assert sorted((check["stack"], check["gpu"]) for check in plan["verify"]["include"]) == [
+        (OLD, "sm_120"),
+        (OLD, "sm_70"),
+        (MIDDLE, "sm_120"),
+        (MIDDLE, "sm_80"),
+        (NEW, "sm_120"),
+        (NEW, "sm_80"),
+    ]
+
+
+def test_a_fleet_chooses_stacks_and_runners(overlay, tmp_path):
+    (tmp_path / "envbuild.toml").write_text(
+        'gpus = ["A100", "sm_120", "P40"]\nengines = ["demo"]\nregistry = "r.example/serving"\n'
+        f'builders.x86_64 = "big"\nrunners.A100 = ["self-hosted", {json.dumps(HOSTILE)}]'
+    )
+    run = envbuild("matrix", "--format", "github", "--matrices", overlay, cwd=tmp_path)
+    assert run.stdout.count("\n") == 1
+    assert run.json["build"] == {"include": [{"stack": NEW, "gpus": "sm_80 sm_120", "runner": "big"}]}
+    runners = [check["runner"] for check in run.json["verify"]["include"]]
+    assert runners == [["self-hosted", HOSTILE], "envbuild-sm_120-x86_64"]
+    assert run.json["repository"] == "r.example/serving"
+    assert "P40" in run.json["uncovered"][0]
+
+
+def test_no_run_has_more_than_256_jobs(overlay):
+    stack = find_stack(NEW, overlay.parent)
+    stacks = [Stack(replace(stack.record, name=f"stack{number}"), stack.root) for number in range(200)]
+    work = Work(tuple(Build(each, ("sm_80", "sm_120")) for each in stacks))
+    for page in (None, 0, 4):
+        with pytest.raises(InputError, match="--page 1 to 3"):
+            github_matrices(work, None, page)
+    built = []
+    for page in (1, 2, 3):
+        plan = github_matrices(work, None, page)
+        builds, checks = plan["build"]["include"], plan["verify"]["include"]
+        assert len(builds) + len(checks) + 2 <= 256
+        assert {check["stack"] for check in checks} == {build["stack"] for build in builds}
+        built += [build["stack"] for build in builds]
+    assert built == [each.record.name for each in stacks]
+
+
+def test_bake_reads_the_shipped_matrix(tmp_path):
+    cells = envbuild("matrix", "--json", cwd=tmp_path).json["cells"]
+    targets = baked(envbuild("matrix", "--format", "bake", cwd=tmp_path).stdout, tmp_path).values()
+    assert sorted(Path(target["context"]).name for target in targets) == sorted(
+        {c["stack"] for c in cells} - {None}
+    )
+    assert all((Path(target["context"]) / "Dockerfile").is_file() for target in targets)
+
+
+def test_text_stays_text_in_the_bake_file(overlay, tmp_path):
+    record = replace(find_stack(NEW, overlay.parent).record, base_image=HOSTILE)
+    stacks = [Stack(replace(record, name=name), tmp_path / "${HOME}") for name in ("a.b", "a_b")]
+    work = Work(tuple(Build(stack, ()) for stack in stacks), "r.example/serving")
+    targets = list(baked(json.dumps(bake_file(work, tmp_path)), tmp_path).values())
+    assert {target["args"]["BASE"] for target in targets} == {HOSTILE}
+    assert sorted(target["context"] for target in targets) == [str(stack.context) for stack in stacks]
+
+
+def test_actionlint_passes_the_workflows():
+    program("shellcheck")
+    files = sorted((GITHUB / "workflows").glob("*.yml"))
+    done = subprocess.run([program("actionlint"), *files], cwd=GITHUB.parent, capture_output=True, text=True)
+    assert (len(files), done.returncode, done.stdout) == (3, 0, "")
+
+
+def test_no_expression_becomes_script_text():
+    documents = [yaml.safe_load(path.read_text()) for path in GITHUB.rglob("*.yml")]
+    jobs = [job for d in documents for job in (d["jobs"].values() if "jobs" in d else [d["runs"]])]
+    scripts = [step["run"] for job in jobs for step in job["steps"] if "run" in step]
+    assert scripts
+    assert [script for script in scripts if "${{" in script] == []

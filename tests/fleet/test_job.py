@@ -1,0 +1,114 @@
+"""The Kubernetes Job. Its command runs for real in tests/publish/test_round_trip.py."""
+
+import json
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from envbuild.stack.context import BASE_LABEL, STACK_ID_LABEL
+from envbuild.stack.store import find_stack
+from tests.support.cli import envbuild
+from tests.support.demo_matrix import NEW, write_matrix
+from tests.support.registry import LocalRegistry, push_small_image
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    root = tmp_path_factory.mktemp("job")
+    write_matrix(root)
+    record = find_stack(NEW, root).record
+    with LocalRegistry(root / "registry") as registry:
+        labels = {STACK_ID_LABEL: record.stack_id, BASE_LABEL: record.base_image}
+        image = push_small_image(f"{registry.host}/candidates", "good", labels)
+        push_small_image(f"{registry.host}/candidates", "other", {STACK_ID_LABEL: "0" * 64})
+
+        def run(*arguments, tag="good"):
+            return envbuild(
+                "job", NEW, "--image", f"{registry.host}/candidates:{tag}", *arguments, "--json", cwd=root
+            )
+
+        run.root, run.reference = root, f"{registry.host}/candidates@{image.digest}"
+        yield run
+
+
+def manifests(job, entry):
+    documents = list(yaml.safe_load_all(Path(job.root, entry["file"]).read_text()))
+    for document in documents:
+        kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), strict=True)
+    return documents
+
+
+def test_a_job_per_gpu_placed_by_compute_capability_and_driver(job):
+    ampere, blackwell = job().json["jobs"]
+    assert (ampere["gpu"], blackwell["gpu"]) == ("sm_80", "sm_120")
+    batch, files = manifests(job, blackwell)
+    pod = batch["spec"]["template"]["spec"]
+    assert pod["nodeSelector"] == {
+        "kubernetes.io/arch": "amd64",
+        "nvidia.com/gpu.compute.major": "12",
+        "nvidia.com/gpu.compute.minor": "0",
+    }
+    terms = pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][
+        "nodeSelectorTerms"
+    ]
+    assert {(m["operator"], *m["values"]) for term in terms for m in term["matchExpressions"]} == {
+        ("Gt", "594")
+    }
+    [container] = pod["containers"]
+    assert (container["image"], container["resources"]) == (
+        job.reference,
+        {"limits": {"nvidia.com/gpu": "1"}},
+    )
+    assert pod["volumes"][0]["configMap"]["name"] == files["metadata"]["name"] == blackwell["name"]
+
+
+def test_every_option_is_valid_and_text_stays_text(job):
+    hostile = "--template=$(HOME)\n---\nkind: Pod"
+    names = [
+        "--model-claim",
+        "models",
+        "--env-secret",
+        "hub",
+        "--pull-secret",
+        "pull",
+        "--runtime-class",
+        "nvidia",
+    ]
+    [entry] = job("--gpu", "A100", *names, "--gpu-count", 4, "--model", "llama", "--serve-arg", hostile).json[
+        "jobs"
+    ]
+    batch, files = manifests(job, entry)
+    plan = json.loads(files["data"]["plan.json"])
+    assert (plan["targets"][0]["args"], plan["serve"]["model"]) == ([hostile], "/models/llama")
+    assert batch["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] == {
+        "nvidia.com/gpu": "4"
+    }
+    assert entry["name"] != job("--gpu", "A100").json["jobs"][0]["name"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tag", "code", "message"),
+    [
+        (["--env", "HF_TOKEN=hunter2"], "good", 2, "--env-secret"),
+        (["--model", "./llama"], "good", 2, "--model-claim"),
+        (["--gpu", "V100"], "good", 1, "does not run on sm_70"),
+        ([], "other", 1, "was built from the stack 000000000000"),
+        ([], "missing", 2, "has no image"),
+    ],
+)
+def test_refusals(job, arguments, tag, code, message):
+    run = job(*arguments, tag=tag)
+    assert run.code == code
+    assert message in run.json["error"]["message"]
+    assert "hunter2" not in run.stdout + run.stderr
+
+
+def test_a_log_that_is_not_a_jobs(tmp_path):
+    run = envbuild(
+        "job", "--read", "-", stdin="Error from server (BadRequest): waiting to start", cwd=tmp_path
+    )
+    assert run.code == 2
+    assert "waiting to start" in run.stderr
+    assert not (tmp_path / "reports").exists()

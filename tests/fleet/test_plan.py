@@ -1,0 +1,139 @@
+"""The fleet file, and the fewest stacks that cover it."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from envbuild.data.catalog import load_catalog
+from envbuild.errors import InputError
+from envbuild.fleet.cover import fewest
+from envbuild.fleet.file import load_fleet
+from envbuild.fleet.plan import Planner
+from envbuild.stack.store import stacks_in
+from tests.support.cli import envbuild
+from tests.support.demo_matrix import MIDDLE, NEW, OLD, write_matrix
+
+MIXED = """
+engines = ["demo"]
+[[pool]]
+gpus = ["A100", "A30"]
+drivers = [580, "595.45.04"]
+[[pool]]
+gpus = ["RTX 5090"]
+drivers = ["580"]
+"""
+
+
+@pytest.fixture(scope="module")
+def overlay(tmp_path_factory):
+    return write_matrix(tmp_path_factory.mktemp("demo"))
+
+
+def plan(text, out, overlay):
+    (out / "envbuild.toml").write_text(text)
+    return [(p.stack, p.archs) for p in Planner(out, load_catalog([overlay]), offline=True).current()]
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.frozensets(st.integers(0, 6)), max_size=7))
+def test_no_smaller_choice_covers_as_much(sets):
+    chosen = fewest(dict(enumerate(sets)))
+    everything = frozenset().union(*sets)
+    assert frozenset().union(*(sets[key] for key in chosen)) == everything
+    if chosen:
+        assert all(
+            frozenset().union(*less) != everything for less in itertools.combinations(sets, len(chosen) - 1)
+        )
+
+
+def test_machines_share_the_newest_stack_that_suits_them_all(overlay, tmp_path):
+    assert plan(MIXED, tmp_path, overlay) == [(MIDDLE, ("sm_80", "sm_120"))]
+    volta = '[[pool]]\ngpus = ["V100"]\ndrivers = [535]'
+    assert plan(MIXED + volta, tmp_path, overlay) == [(OLD, ("sm_70", "sm_80", "sm_120"))]
+
+
+def test_prefer_newest_keeps_machines_apart(overlay, tmp_path):
+    assert plan('prefer = "newest"' + MIXED, tmp_path, overlay) == [(NEW, ("sm_80",)), (MIDDLE, ("sm_120",))]
+
+
+def test_engines_go_to_the_machines_of_their_kind(catalog, tmp_path):
+    path = tmp_path / "envbuild.toml"
+    path.write_text('gpus = ["GH200", "cpu"]\ndrivers = [580, 595]\nengines = ["sglang<9"]')
+    demands = load_fleet(path, catalog).demands
+    assert [(str(d.gpu.arch), d.driver, d.platform, d.request) for d in demands] == [
+        ("sm_90", 580, "aarch64", "sglang<9"),
+        ("sm_90", 595, "aarch64", "sglang<9"),
+        ("cpu", None, "x86_64", "mlx"),
+    ]
+
+
+def test_make_writes_only_the_chosen_stacks_and_hides_no_failure(overlay, tmp_path):
+    (tmp_path / "envbuild.toml").write_text(
+        MIXED.replace("[[pool]]", '[[pool]]\ngpus = ["P40"]\n[[pool]]', 1)
+        + '[[pool]]\ngpus = ["cpu"]\nengines = ["mlx"]'
+    )
+    run = envbuild("make", "--offline", "--json", "--matrices", overlay, cwd=tmp_path)
+    shared, refused, on_cpu = run.json["results"]
+    assert run.code == 1
+    assert (shared["stack"], shared["gpus"]) == (MIDDLE, ["sm_80", "sm_120"])
+    assert (refused["stack"], refused["gpus"], refused["error"]["code"]) == (None, ["sm_61"], "no-kernel")
+    assert [path.stem for path in stacks_in(tmp_path)] == [MIDDLE, on_cpu["stack"]]
+    assert f"alone it would get {NEW}" in run.stderr
+
+    no_engine = {"DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
+    for command in (["build"], ["verify", "--require", "loaded"], ["publish", "--to", "127.0.0.1:1/unused"]):
+        run = envbuild(*command, "--json", "--matrices", overlay, cwd=tmp_path, env=no_engine)
+        outcomes = [(result["stack"], result["error"]["code"]) for result in run.json["results"]]
+        assert outcomes == [
+            (MIDDLE, "no-container-engine"),
+            (None, "no-kernel"),
+            (on_cpu["stack"], "no-container-engine"),
+        ]
+        assert run.code == 1
+
+
+def test_the_recorded_plan_holds_until_the_fleet_changes(overlay, tmp_path):
+    (tmp_path / "envbuild.toml").write_text(MIXED)
+    assert envbuild("make", "--offline", "--matrices", overlay, "--out", tmp_path).code == 0
+    recorded = tmp_path / "lockfiles" / "fleet.json"
+    recorded.write_text(recorded.read_text().replace(MIDDLE, OLD))
+    assert plan('registry = "r.example/a"' + MIXED, tmp_path, overlay)[0][0] == OLD
+    assert plan(MIXED.replace('["580"]', '["595"]'), tmp_path, overlay)[0][0] == NEW
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('gpu = ["H100"]', "unknown field `gpu`"),
+        ('[[pool]]\ngpus = ["H100"]\ndriver = [580]', "`driver` - at `pool[0]`"),
+        (
+            '[[pool]]\ngpus = ["H100"]\n[[pool]]\ngpus = ["H10"]',
+            "`pool[1].gpus`: Unknown GPU 'H10'. Did you mean",
+        ),
+        ('gpus = ["H100"]\ndrivers = ["13.0"]', "`drivers`: '13.0' is not a driver"),
+        ('engines = ["vlm"]\n[[pool]]\ngpus = ["H100"]', "`engines`: Unknown engine 'vlm'"),
+        ('gpus = ["H100"]\nextras = ["a b"]', "`extras`"),
+        ('gpus = ["H100"]\npython = "three"', "`python`"),
+        ('gpus = ["H100"]\nregistry = "serving"', "`registry`"),
+        ('gpus = ["GH200"]\nplatform = "x86_64"', "`platform`"),
+        ('gpus = ["H100"]\nrunners.H10 = "a"', "`runners.H10`"),
+        ('gpus = "H100"', "`gpus`"),
+        ("", "`gpus`: Name at least one"),
+        ("format = 2", "Upgrade envbuild"),
+    ],
+)
+def test_a_mistake_is_reported_with_file_and_key(catalog, tmp_path, text, message):
+    path = tmp_path / "envbuild.toml"
+    path.write_text(text)
+    with pytest.raises(InputError) as caught:
+        load_fleet(path, catalog)
+    assert str(path) in caught.value.message
+    assert message in caught.value.message
+
+
+def test_without_a_stack_or_a_fleet_file(tmp_path):
+    run = envbuild("build", cwd=tmp_path)
+    assert run.code == 2
+    assert "envbuild.toml" in run.stderr

@@ -25,7 +25,12 @@ _CAUSES: tuple[tuple[str, type[EnvbuildError], str, str], ...] = (
         "hash-mismatch",
         "A wheel is not the one that was locked.",
     ),
-    (r"certificate", SurroundingsError, "index-unreachable", "Name your index's CA bundle in PIP_CERT."),
+    (
+        r"peer certificate|certificate.verify.failed",
+        SurroundingsError,
+        "index-unreachable",
+        "Name your index's CA bundle in PIP_CERT.",
+    ),
     (
         r"\b40[13]\b.*(error|unauthorized|forbidden)|user for |credentials",
         SurroundingsError,

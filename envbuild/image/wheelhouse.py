@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import msgspec
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.progress import SILENT, Progress
@@ -30,7 +31,7 @@ def _find(pin: Pin, index: Index) -> WheelFile | None:
     else:
         files = index.release(pin.name, pin.version, pin.source)
     found = next((file for file in files if file.filename == pin.filename), None)
-    return found and dataclasses.replace(found, sha256=pin.sha256, size=pin.size)
+    return found and msgspec.structs.replace(found, sha256=pin.sha256, size=pin.size)
 
 
 def wheel_urls(pins: Sequence[Pin], settings: IndexSettings) -> dict[str, str]:

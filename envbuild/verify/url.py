@@ -15,7 +15,8 @@ from envbuild.stack.report import REPORT_FORMAT, Check, Serving
 from envbuild.verify import results
 from envbuild.verify.options import DEFAULT_TIMEOUT
 from envbuild.verify.probe.conversation import ON_CPU, ON_GPU
-from envbuild.verify.probe.served import Server, api_key, check_server
+from envbuild.verify.probe.served import check_server
+from envbuild.verify.probe.server import Server, api_key
 from envbuild.verify.probe.session import MARKER, Event, Session
 from envbuild.verify.reports import junit
 

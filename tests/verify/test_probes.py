@@ -160,7 +160,7 @@ def test_the_real_parser_judges_the_command_and_nothing_starts(tmp_path, library
     assert "accepts" in parse("--tp", "4")
     with pytest.raises(Failed, match="--typo"):
         parse("--typo", "4")
-    with pytest.raises(Failed, match="--tp.*int"):
+    with pytest.raises(Failed, match=r"--tp.*int"):
         parse("--tp", "four")
 
 

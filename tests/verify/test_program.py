@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from envbuild.data.engine import Build, Probe
 from envbuild.errors import InputError
 from envbuild.stack.record import Pin, Support
+from envbuild.verify.probe.server import ends_in_traceback
 from envbuild.verify.program import plan_for, program_source, report_from
 from tests.support.serving import compile_library, failures, fake_record, needs_gcc
 
@@ -123,6 +124,15 @@ def test_a_fault_is_named_and_no_server_is_left(catalog, fault, check, says, end
     assert first.log
     assert cause is None or cause in " ".join(f"{c.message} {c.remedy}" for c in first.causes)
     assert not listens(record)
+
+
+@pytest.mark.parametrize(
+    ("after", "ends"), [("", True), ("a.weight,\nb.weight.\n", True), ("12:00:01 INFO compiling\n", False)]
+)
+def test_a_traceback_counts_only_if_nothing_was_logged_after_it(after, ends):
+    log = 'Traceback (most recent call last):\n  File "x.py", line 1\nValueError: missing at 12:00\n'
+    assert ends_in_traceback(log + after) == ends
+    assert not ends_in_traceback(after)
 
 
 def test_sigterm_takes_the_server_down():

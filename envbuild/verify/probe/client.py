@@ -37,6 +37,10 @@ class Broken(Failed):
     """The connection failed, or the server fell silent."""
 
 
+class CutOff(Broken):
+    """A stream ended before its answer did."""
+
+
 class Unreachable(Broken):
     """No connection was made."""
 
@@ -136,7 +140,7 @@ class Client:
                     pieces += bool(streams and (thought or message.get("content")))
                     finish = choice.get("finish_reason") or finish
         if streams and finish is None:
-            raise Broken(f"the stream broke off after {pieces} pieces, with no finish_reason")
+            raise CutOff(f"the stream broke off after {pieces} pieces, with no finish_reason")
         return Reply(content, reasoning, finish, tokens or pieces or None, time.monotonic() - started)
 
 
@@ -166,7 +170,7 @@ def _events(response: http.client.HTTPResponse) -> Iterator[dict[str, Any]]:
             if field == b"data" and data.strip():
                 yield parse_object(data)
     except (http.client.IncompleteRead, ConnectionError):
-        raise Broken("the connection broke in mid-stream") from None
+        raise CutOff("the connection broke in mid-stream") from None
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T]:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import importlib
 import os
-import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
 from envbuild.verify.probe import gpu
-from envbuild.verify.probe.client import Broken, Client, Refused, Unreachable
+from envbuild.verify.probe.client import Broken, Client
 from envbuild.verify.probe.conversation import ON_CPU, ON_GPU, Budget, Conversation
 from envbuild.verify.probe.plan import Plan, Serve, Target
-from envbuild.verify.probe.process import Process, isolated, last_error
+from envbuild.verify.probe.process import Process, isolated
+from envbuild.verify.probe.server import OwnServer, Server, api_key
 from envbuild.verify.probe.session import Failed, Session, Skipped
 
-API_KEY_VARIABLES = ("ENVBUILD_API_KEY", "OPENAI_API_KEY")
 MODEL_FILES_LEFT_OUT = (
     "*.onnx",
     "*.onnx_data",
@@ -29,96 +28,6 @@ MODEL_FILES_LEFT_OUT = (
     "runs/*",
 )
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
-_STARTING = (500, 502, 503, 504)
-_DYING_SECONDS = 2.0
-_QUIET_AFTER_CRASH = 20.0
-_THREAD_CRASH = re.compile(r"^Exception in thread .*\nTraceback .*\n(?:[ \t].*\n|\n)+\S.*\n?\Z", re.MULTILINE)
-
-
-def api_key() -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in API_KEY_VARIABLES)), None)
-
-
-class Server:
-    """A server that something else started: only its replies are known."""
-
-    def __init__(self, root: str, api: str, health: str) -> None:
-        self.api = api
-        self.health = root + health
-        self.started = time.monotonic()
-        self.unreachable: str | None = None
-
-    def watch(self) -> None:
-        """Raise if the server is known to be past answering."""
-
-    def explain(self, failure: Failed) -> Failed:
-        """The failure, with what is known of the server's state."""
-        if isinstance(failure, Refused) and failure.status in (401, 403):
-            return Failed(f"{failure.detail}; put the server's key in {API_KEY_VARIABLES[0]}")
-        return failure
-
-    def log(self) -> str | None:
-        return None
-
-    def wait(self, client: Client, session: Session) -> str:
-        """Poll until healthy. The OpenAI API has no health route, so the model list may stand in."""
-        while True:
-            try:
-                client.get(self.health)
-                return "healthy"
-            except Unreachable as failure:
-                self.unreachable = failure.detail
-                raise
-            except Refused as refusal:
-                if refusal.status in (404, 405) and self.health != f"{self.api}/models":
-                    self.health = f"{self.api}/models"
-                    continue
-                if refusal.status not in _STARTING or session.remaining < 1:
-                    raise
-            time.sleep(0.25)
-
-
-class OwnServer(Server):
-    """A server in a child process, so its log and its end are known too."""
-
-    def __init__(self, process: Process, serve: Serve) -> None:
-        root = f"http://127.0.0.1:{serve.port}"
-        super().__init__(root, f"{root}/v1", serve.health)
-        self._process = process
-        self._tail = ("", self.started)
-
-    def watch(self) -> None:
-        if self._process.wait(0) is not None:
-            raise Broken("the server is gone")
-        # A server whose worker thread has died stays healthy, and leaves every request waiting.
-        tail = self._process.log(10_000)
-        if tail != self._tail[0]:
-            self._tail = (tail, time.monotonic())
-        elif time.monotonic() - self._tail[1] > _QUIET_AFTER_CRASH and _THREAD_CRASH.search(tail):
-            raise Broken(f"the server hangs after one of its threads died{last_error(tail)}")
-
-    def explain(self, failure: Failed) -> Failed:
-        if self._process.wait(_DYING_SECONDS if isinstance(failure, Broken | Refused) else 0) is None:
-            return Failed(failure.detail, self._process.log())
-        ending = self._process.ending("the server")
-        if isinstance(failure, Broken) and "stream" not in failure.detail:
-            return ending
-        return Failed(f"{failure.detail}; {ending.detail}", ending.log, ending.signal)
-
-    def log(self) -> str:
-        return self._process.log()
-
-    def wait(self, client: Client, session: Session) -> str:
-        while session.remaining:
-            self.watch()
-            try:
-                client.get(self.health)
-                return "healthy"
-            except (Broken, Refused) as failure:
-                if isinstance(failure, Refused) and failure.status not in _STARTING:
-                    raise
-            time.sleep(0.25)
-        raise Failed("the server hangs: not healthy within the time limit (--timeout)")
 
 
 def check_server(

@@ -18,6 +18,8 @@ from envbuild.hardware.gpus import Gpu, Platform
 from envbuild.hardware.target import Target, choose_platform
 from envbuild.publish.reference import parse_repository
 from envbuild.resolve.request import default_engine, parse_inputs, parse_target
+from envbuild.stack.record import Record
+from envbuild.stack.serves import serves
 
 FLEET_FORMAT = 1
 FLEET_FILE = "envbuild.toml"
@@ -70,6 +72,10 @@ class Demand:
     @property
     def target(self) -> Target:
         return Target((self.gpu,), self.driver, self.platform)
+
+    def met_by(self, record: Record) -> bool:
+        allowed = Requirement(self.request).specifier.contains(record.version, prereleases=True)
+        return allowed and serves(record, self.target)
 
 
 @dataclass(frozen=True)

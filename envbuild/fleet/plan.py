@@ -24,7 +24,6 @@ from envbuild.matrix.make import Outcome, make
 from envbuild.matrix.select import Matrix
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Record, Stack
-from envbuild.stack.serves import serves
 from envbuild.stack.store import read_stack
 
 PLAN_FORMAT = 1
@@ -43,13 +42,13 @@ class Planned(Model, frozen=True, kw_only=True):
 
     engine: str
     archs: tuple[str, ...]
-    machines: tuple[str, ...]
+    machines: str
     stack: str | None = None
     failure: Failure | None = None
 
     @property
     def heading(self) -> str:
-        return f"{self.stack or self.engine} for {'; '.join(self.machines)}"
+        return f"{self.stack or self.engine} for {self.machines}"
 
     def require(self) -> str:
         """The stack's name."""
@@ -89,7 +88,7 @@ class Planner:
     def plan(self) -> list[Planned]:
         groups = defaultdict(list)
         for demand in self.fleet.demands:
-            groups[demand.request, demand.platform].append(demand)
+            groups[demand.engine, demand.platform].append(demand)
         return [planned for demands in groups.values() for planned in self._cover(demands)]
 
     def write(self, planned: Planned) -> Outcome:
@@ -157,12 +156,14 @@ class Planner:
                     with suppress(Refusal):
                         ask(older)
             chosen = _share(newest, records)
+        held_back = defaultdict(list)
         for demand, name in chosen.items():
             if Version(records[name].version) < Version(records[newest[demand]].version):
-                self._progress.say(
-                    f"{demand.target} shares {name}; alone it would get {newest[demand]}. "
-                    '`prefer = "newest"` keeps them apart.'
-                )
+                held_back[newest[demand]].append(demand)
+        for name, machines in held_back.items():
+            self._progress.say(
+                f'Sharing holds back {_machines(machines)}. With `prefer = "newest"` they get {name}.'
+            )
         for name in dict.fromkeys(chosen.values()):
             yield _planned([demand for demand in chosen if chosen[demand] == name], stack=name)
         yield from failed
@@ -182,7 +183,7 @@ def _share(newest: dict[Demand, str], records: dict[str, Record]) -> dict[Demand
     ranked = sorted(records.values(), key=lambda record: Version(record.version), reverse=True)
     covers = {
         record.name: frozenset(
-            demand for demand, name in newest.items() if name == record.name or serves(record, demand.target)
+            demand for demand, name in newest.items() if name == record.name or demand.met_by(record)
         )
         for record in ranked
     }
@@ -190,11 +191,20 @@ def _share(newest: dict[Demand, str], records: dict[str, Record]) -> dict[Demand
     return {demand: next(name for name in names if demand in covers[name]) for demand in newest}
 
 
+def _machines(demands: Sequence[Demand]) -> str:
+    """For a person: `H100 (580, 595), sm_120`."""
+    drivers: dict[str, set[int | None]] = defaultdict(set)
+    for demand in demands:
+        drivers[demand.gpu.name or str(demand.gpu.arch)].add(demand.driver)
+    listed = {gpu: ", ".join(map(str, sorted(filter(None, branches)))) for gpu, branches in drivers.items()}
+    return ", ".join(f"{gpu} ({branches})" if branches else gpu for gpu, branches in listed.items())
+
+
 def _planned(demands: Sequence[Demand], stack: str | None = None, failure: Failure | None = None) -> Planned:
     return Planned(
         engine=demands[0].engine,
         archs=tuple(sorted({str(demand.gpu.arch) for demand in demands}, key=Arch.named)),
-        machines=tuple(str(demand.target) for demand in demands),
+        machines=_machines(demands),
         stack=stack,
         failure=failure,
     )

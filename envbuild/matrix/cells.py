@@ -169,7 +169,7 @@ def _why_none(steps: Sequence[Step]) -> tuple[str, str]:
     """A code and a reason. Like `_why_chosen`, it holds for every driver that gets the same answer."""
     step = decisive(steps)
     if step.stack:
-        return "driver-too-old", f"No stack runs on a driver below {step.min_driver}. {_fault(step)}".strip()
+        return "driver-too-old", f"No stack runs on a driver below {step.min_driver}. {_fault(step)}"
     return step.finding.code if step.finding else "unresolvable", reason(steps, None)
 
 
@@ -178,12 +178,12 @@ def _why_chosen(steps: Sequence[Step], chosen: Step) -> str:
     if not newer:
         return "The newest release is sound here."
     best = choose(newer, None)
-    gain = f" Driver {best.min_driver} would give {best.version}." if best else ""
-    return f"The next candidate, {newer[-1].version}, is passed over. {_fault(newer[-1])}{gain}"
+    gain = f" Driver {best.min_driver} would give {best.version}." if best and best != newer[-1] else ""
+    return f"Passed over: {_fault(newer[-1])}{gain}"
 
 
 def _fault(step: Step) -> str:
-    return f"{step.finding.message.rstrip('.')}." if step.finding else ""
+    return f"{step.finding.message.rstrip('.') if step.finding else step.version}."
 
 
 def _hardware(report: Report, arch: str) -> str | None:

@@ -1,8 +1,10 @@
 """The GitHub matrices, the workflows that use them, and the bake file."""
 
 import json
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,10 +14,12 @@ from msgspec.structs import replace
 from envbuild.errors import InputError
 from envbuild.fleet.fanout import bake_file, github_matrices
 from envbuild.fleet.work import Build, Work
+from envbuild.stack.context import STACK_ID_LABEL
 from envbuild.stack.record import Stack
 from envbuild.stack.store import find_stack
 from tests.support.cli import envbuild
-from tests.support.demo_matrix import MIDDLE, NEW, OLD, write_matrix
+from tests.support.demo_matrix import MIDDLE, NEW, OLD, write_matrix, write_report
+from tests.support.registry import LocalRegistry, push_small_image
 
 GITHUB = Path(__file__).parents[2] / ".github"
 HOSTILE = '${HOME} %{if x} ${{ secrets.A }} $(id) "\n'
@@ -27,7 +31,7 @@ def overlay(tmp_path_factory):
 
 
 def program(name):
-    return shutil.which(name) or pytest.skip(f"needs {name} (conda-forge)")
+    return shutil.which(name) or pytest.skip(f"needs {name}")
 
 
 def baked(text, folder):
@@ -108,6 +112,42 @@ def test_actionlint_passes_the_workflows():
     files = sorted((GITHUB / "workflows").glob("*.yml"))
     done = subprocess.run([program("actionlint"), *files], cwd=GITHUB.parent, capture_output=True, text=True)
     assert (len(files), done.returncode, done.stdout) == (3, 0, "")
+
+
+def run_step(job, name, folder, **env):
+    """One of images.yml's scripts, in the shell that GitHub gives it."""
+    program("jq")
+    steps = yaml.safe_load((GITHUB / "workflows" / "images.yml").read_text())["jobs"][job]["steps"]
+    [script] = (step["run"] for step in steps if step.get("name") == name)
+    script = f'envbuild() {{ "{sys.executable}" -m envbuild "$@"; }}\n{script}'
+    command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
+    return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
+
+
+def test_the_workflow_plans_and_publishes_past_a_failed_build(tmp_path):
+    with LocalRegistry(tmp_path / "registry") as registry:
+        (tmp_path / "envbuild.toml").write_text(
+            f'gpus = ["cpu", "A100", "H100"]\nregistry = "{registry.host}/a"'
+        )
+        run_step("plan", "Plan", tmp_path, GITHUB_OUTPUT="outputs", BUILD_RUNNER="$(touch ran) b")
+        outputs = dict(line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
+        unbuilt, built = json.loads(outputs["build"])["include"]
+        assert (unbuilt["gpus"], built["gpus"], built["runner"]) == ("cpu", "sm_80 sm_90", "$(touch ran) b")
+
+        record = find_stack(built["stack"], tmp_path).record
+        image = push_small_image(f"{registry.host}/a-candidates", "c", {STACK_ID_LABEL: record.stack_id})
+        (tmp_path / "candidates").mkdir()
+        reference = {"reference": f"{registry.host}/a-candidates@{image.digest}"}
+        (tmp_path / "candidates" / f"{record.name}.json").write_text(json.dumps(reference))
+        write_report(tmp_path, record, {"sm_80": "served", "sm_90": "served"}, image.body.config.digest)
+        env = {
+            "BUILDS": outputs["build"],
+            "UNCOVERED": outputs["uncovered"],
+            "REPOSITORY": outputs["repository"],
+        }
+        done = run_step("publish", "Publish", tmp_path, REQUIRE="served", **env)
+    assert done.returncode == 1
+    assert f"Published {registry.host}/a@{image.digest}" in done.stdout, done.stderr
 
 
 def test_no_expression_becomes_script_text():

@@ -54,6 +54,14 @@ def test_machines_share_the_newest_stack_that_suits_them_all(overlay, tmp_path):
     assert plan(MIXED + volta, tmp_path, overlay) == [(OLD, ("sm_70", "sm_80", "sm_120"))]
 
 
+def test_a_version_range_is_shared_by_those_that_it_suits(overlay, tmp_path):
+    pools = '[[pool]]\ngpus = ["{}"]\nengines = ["{}"]\n'.format
+    assert plan(pools("A100", "demo") + pools("sm_120", "demo==2.0"), tmp_path, overlay) == [
+        (MIDDLE, ("sm_80", "sm_120"))
+    ]
+    assert len(plan(pools("A100", "demo>=3") + pools("sm_120", "demo==2.0"), tmp_path, overlay)) == 2
+
+
 def test_prefer_newest_keeps_machines_apart(overlay, tmp_path):
     assert plan('prefer = "newest"' + MIXED, tmp_path, overlay) == [(NEW, ("sm_80",)), (MIDDLE, ("sm_120",))]
 
@@ -80,7 +88,7 @@ def test_make_writes_only_the_chosen_stacks_and_hides_no_failure(overlay, tmp_pa
     assert (shared["stack"], shared["gpus"]) == (MIDDLE, ["sm_80", "sm_120"])
     assert (refused["stack"], refused["gpus"], refused["error"]["code"]) == (None, ["sm_61"], "no-kernel")
     assert [path.stem for path in stacks_in(tmp_path)] == [MIDDLE, on_cpu["stack"]]
-    assert f"alone it would get {NEW}" in run.stderr
+    assert f'A100 (580, 595), A30 (580, 595). With `prefer = "newest"` they get {NEW}' in run.stderr
 
     no_engine = {"DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     for command in (["build"], ["verify", "--require", "loaded"], ["publish", "--to", "127.0.0.1:1/unused"]):

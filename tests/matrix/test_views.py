@@ -33,8 +33,8 @@ def cell(overlay, out, gpu, driver):
     ("gpu", "driver", "stack", "code", "reason"),
     [
         ("sm_120", 595, NEW, None, "The newest release"),
-        ("sm_120", 594, MIDDLE, None, "Driver 595 would give 3.0"),
-        ("RTX 5090", 570, OLD, None, "demo 2.0 needs driver 575"),
+        ("sm_120", 594, MIDDLE, None, "demo 3.0 needs driver 595"),
+        ("RTX 5090", 570, OLD, None, "Driver 595 would give 3.0"),
         ("sm_120", 565, None, "driver-too-old", "below 570"),
         ("V100", 580, OLD, None, "no code for sm_70"),
         ("V100", 590, None, "driver-too-new", "580 is the last"),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import functools
 import hashlib
 import io
 import itertools
@@ -100,24 +99,26 @@ def read_installed(dist_info: Path) -> Facts:
     """The Facts of an installed distribution, from the files that its RECORD lists. Nothing is imported.
 
     There is no wheel, so `filename` is the folder's name, `sha256` is empty and `size` is 0. Files that
-    are gone are left out. `files` holds the CRC of what is on disk for native files, and 0 for the rest.
+    are gone are left out. Each CRC is that of the hash that RECORD states, not of the file on disk: two
+    distributions that overwrote each other's files must still differ.
     """
     try:
         fields = _metadata((dist_info / "METADATA").read_bytes(), dist_info.name)
         record = (dist_info / "RECORD").read_text("utf-8", errors="replace")
-        paths = [posixpath.normpath(row[0]) for row in csv.reader(io.StringIO(record)) if row and row[0]]
+        rows = [row for row in csv.reader(io.StringIO(record)) if len(row) > 1]
     except (OSError, csv.Error) as error:
         raise InputError("bad-file", f"Cannot read {dist_info}: {error}.") from error
     found: list[Library | Assembler | None] = []
     files, unpacked = {}, 0
-    for path in paths:
+    for listed, stated, *_ in rows:
+        path = posixpath.normpath(listed)
         file = os.path.join(dist_info.parent, path)
         if path.startswith(f"{dist_info.name}/") or path.endswith(".pyc") or not os.path.isfile(file):
             continue
         unpacked += os.path.getsize(file)
-        item = _read_file(Path(file), path) if _is_native(path) else None
-        files[path] = item.crc if isinstance(item, Library) else 0
-        found.append(item)
+        files[path] = isal_zlib.crc32(stated.encode())
+        if _is_native(path):
+            found.append(_read_file(Path(file), path, files[path]))
     return _facts(found, files, sha256="", size=0, unpacked=unpacked, **fields)
 
 
@@ -151,17 +152,16 @@ def _read_member(archive: Archive, member: ZipInfo, path: str) -> Library | Asse
         return elf.read_library(copy, path, member.CRC)
 
 
-def _read_file(file: Path, path: str) -> Library | Assembler | None:
+def _read_file(file: Path, path: str, crc: int) -> Library | Assembler | None:
     try:
         with file.open("rb") as stream:
             if stream.read(len(elf.MAGIC)) != elf.MAGIC:
                 return None
             if _ASSEMBLER.search(path):
                 return _assembler(path, _chunks(stream))
-            crc = functools.reduce(lambda value, chunk: isal_zlib.crc32(chunk, value), _chunks(stream), 0)
             return elf.read_library(stream, path, crc)
     except OSError as error:
-        return Library(path=path, crc=0, unreadable=error.strerror)
+        return Library(path=path, crc=crc, unreadable=error.strerror)
 
 
 def _assembler(path: str, chunks: Iterable[bytes]) -> Assembler | None:

@@ -68,7 +68,8 @@ def write_summaries(matrices_folder: Path, facts: Iterable[Facts]) -> None:
     """Add these wheels to the folder's summaries. The result does not depend on their order."""
     by_name = defaultdict(list)
     for wheel in facts:
-        by_name[wheel.name].append(wheel.summary())
+        # msgspec omits an empty tuple only if it is the shared one, which on Python 3.10 it may not be.
+        by_name[wheel.name].append(msgspec.json.decode(msgspec.json.encode(wheel.summary()), type=Facts))
     for name, added in by_name.items():
         lines = b",\n".join(map(msgspec.json.encode, _merged([*_read(matrices_folder, name), *added])))
         write_atomic(_path(matrices_folder, name), b'{"format":%d,"wheels":[\n%b\n]}\n' % (FORMAT, lines))

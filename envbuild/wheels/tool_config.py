@@ -158,9 +158,9 @@ def _pip_files(env: Mapping[str, str]) -> dict[str, str]:
     for path in paths:
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             continue
-        parser = configparser.RawConfigParser()
+        parser = configparser.RawConfigParser(inline_comment_prefixes=("#", ";"))
         try:
-            parser.read_string(read_text(path))
+            parser.read_file(read_text(path).splitlines())
         except configparser.Error as error:
             # The parser's own message quotes the line, which may hold a password.
             raise InputError("bad-file", f"{path} is not a valid pip configuration file.") from error

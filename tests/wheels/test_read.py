@@ -8,6 +8,7 @@ import zipfile
 import zlib
 
 import pytest
+from msgspec.structs import replace
 
 from envbuild.errors import InputError
 from envbuild.wheels.elf import read_library
@@ -109,12 +110,16 @@ def test_an_installed_wheel_has_the_paths_and_libraries_that_were_predicted(tmp_
     predicted, installed = read_wheel(wheel), read_installed(dist_info)
     assert installed.files.keys() == predicted.files.keys()
     assert [lib.path for lib in predicted.libraries] == ["demo/_C.abi3.so"]
-    assert installed.libraries == predicted.libraries
+    assert [replace(lib, crc=0) for lib in installed.libraries] == [replace(predicted.libraries[0], crc=0)]
     assert (
         installed.assemblers
         == predicted.assemblers
         == (Assembler("demo/bin/ptxas-blackwell", ("90a", "120")),)
     )
+
+    (dist_info.parent / "demo/_C.abi3.so").write_bytes(shared_library(soname="another.so"))
+    assert read_installed(dist_info).files == installed.files
+    assert installed.files["top.py"] != installed.files["demo/__init__.py"]
 
     (dist_info.parent / "demo/_C.abi3.so").unlink()
     assert read_installed(dist_info).libraries == ()

@@ -52,6 +52,20 @@ def test_each_source_of_the_index_beats_the_ones_before(home):
     assert load(home, UV_NO_CONFIG="1", PIP_CONFIG_FILE=os.devnull).index_url is None
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_pip_file_as_people_write_it(home, newline):
+    lines = [
+        "\ufeff[global]",
+        f"index-url = {url('a')}  # ours",
+        "extra-index-url =",
+        f"  {url('b')}",
+        f"  {url('c')}",
+    ]
+    write(home / "pip.conf", newline.join(lines))
+    settings = load(home, PIP_CONFIG_FILE=str(home / "pip.conf"))
+    assert (settings.index_url, settings.extra_index_urls[:2]) == (url("a"), (url("b"), url("c")))
+
+
 def test_uv_indexes_get_their_logins_and_explicit_ones_are_left_out(home):
     (home / "project/wheels").mkdir()
     write(

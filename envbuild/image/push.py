@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.image import runtime
@@ -69,13 +68,10 @@ def push(
     if local is None:
         raise InputError("no-image", f"Docker has no image {image}.")
     progress.say(f"Pushing {reference}")
-    api = runtime.api()
-    with runtime.engine_errors(f"tag {reference}"):
-        api.tag(local.docker_id, repository, tag)
+    runtime.tag(local.docker_id, reference)
     try:
         return _push_with_retries(repository, tag, progress, pauses)
     finally:
         # Removing an image's only tag would delete the image.
         if local.tags and reference not in local.tags:
-            with suppress(SurroundingsError), runtime.engine_errors(f"untag {reference}"):
-                api.remove_image(reference, noprune=True)
+            runtime.untag(reference)

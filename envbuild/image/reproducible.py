@@ -5,11 +5,9 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import tarfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild.errors import SurroundingsError
 from envbuild.image import runtime
 from envbuild.image.build import BuildOptions, Built, build, choose_builder
 from envbuild.progress import SILENT, Progress
@@ -63,9 +61,7 @@ def check_reproducible(
     clean = dataclasses.replace(options, no_cache=True)
     first = build(stack, clean, out, progress)
     kept = f"localhost/envbuild-first:{first.image_id[-12:]}"
-    api = runtime.api()
-    with runtime.engine_errors(f"tag {kept}"):
-        api.tag(first.docker_id, *kept.split(":"))
+    runtime.tag(first.docker_id, kept)
     try:
         second = build(stack, dataclasses.replace(clean, update_base=False), out, progress)
         same = first.image_id == second.image_id
@@ -73,8 +69,7 @@ def check_reproducible(
             progress.say("The digests differ; comparing files")
         differences = () if same else differing_files(first.docker_id, second.docker_id)
     finally:
-        with suppress(SurroundingsError), runtime.engine_errors(f"remove {kept}"):
-            api.remove_image(kept)
+        runtime.untag(kept)
     return Comparison(
         second, first.image_id, same or choose_builder(options.builder).fixes_timestamps, differences
     )

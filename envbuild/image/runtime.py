@@ -119,6 +119,17 @@ def local_image(reference: str) -> LocalImage | None:
     )
 
 
+def tag(docker_id: str, reference: str) -> None:
+    with engine_errors(f"tag {reference}"):
+        api().tag(docker_id, *reference.rsplit(":", 1))
+
+
+def untag(reference: str) -> None:
+    """Best effort. The image goes too if this was its last tag."""
+    with suppress(SurroundingsError), engine_errors(f"remove {reference}"):
+        api().remove_image(reference, noprune=True)
+
+
 def labelled_images(label: str) -> list[LocalImage]:
     with engine_errors("list its images"):
         ids = api().images(quiet=True, filters={"label": label})

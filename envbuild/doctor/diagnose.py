@@ -17,7 +17,7 @@ from envbuild.doctor.builds import Builds, find_builds, is_decisive
 from envbuild.doctor.compilers import compiler_findings
 from envbuild.doctor.environment import Environment
 from envbuild.doctor.evidence import find_evidence, rank
-from envbuild.doctor.nearest import with_nearest_release
+from envbuild.doctor.nearest import Releases
 from envbuild.doctor.prescription import Prescription, prescribe
 from envbuild.doctor.report import plain_text, read_environment
 from envbuild.doctor.source import FactsSource
@@ -99,12 +99,10 @@ def diagnose(
 
     doubtful = _doubtful(judged, environment, builds)
     ranked = rank([*in_model, *judged], evidence, environment.branch, doubtful, reply_lines(text))
-    findings = [
-        with_nearest_release(f, environment, builds, source, catalog) if f in judged else f for f in ranked
-    ]
+    releases = Releases(environment, builds, engines, source, catalog)
     return Diagnosis(
         _with_implied(environment, builds),
-        tuple(findings),
+        tuple(releases.sharpen(finding) if finding in judged else finding for finding in ranked),
         tuple(unknowns(environment, builds, engines, judged)),
         tuple(engine.package for engine in engines),
         tuple(evidence),
@@ -137,7 +135,7 @@ def _require_an_environment(
     stated = [
         key for key in ("gpus", "driver") if getattr(environment, key) and key not in environment.inferred
     ]
-    has_cause = any(match.fatal and match.signature.kind == "cause" for match in evidence)
+    has_cause = any(m.fatal and (m.signature.kind == "cause" or environment.gpus) for m in evidence)
     if not (stated or has_cause or model_is_faulty or _has_stack(environment.packages, catalog)):
         raise InputError(
             "no-environment",

@@ -154,7 +154,7 @@ def test_nvidia_smi(text, gpus, driver):
         "Successfully installed Jinja2-3.1.6 torch-2.9.0",
         "# a comment\n-e git+ssh://host/x#egg=x\nJinja2===3.1.6\n"
         "numpy @ file:///croot/numpy\ntorch==2.9.0\nrich>=13",
-        f"jinja2[i18n]==3.1.6 \\\n    --hash=sha256:{'0' * 64}\n    # via torch\ntorch==2.9.0 \\\n    --hash=sha256:1",
+        f"jinja2[i18n]==3.1.6 \\\n    --hash=sha256:{'0' * 64}\n    # via torch\ntorch==2.9.0 \\",
         "jinja2==3.1.6\ntorch==2.2.2 ; sys_platform == 'darwin'\ntorch==2.9.0 ; sys_platform == 'linux'",
         " + jinja2==3.1.6\n - torch==2.8.0\n + torch==2.9.0",
         "dependencies:\n  - pip:\n    - jinja2==3.1.6\n    - torch==2.9.0",

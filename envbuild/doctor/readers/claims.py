@@ -18,7 +18,10 @@ from packaging.version import InvalidVersion, Version
 
 from envbuild.data.catalog import Catalog
 
-LINE = r"\n(?:[^\n]{0,60}?INFO ?[-:\]] ?|[\d:.T-]{19,30}Z |[\w.-]{1,40}-\d \| |#\d{1,3} [\d.]{1,8} )?"
+LINE = (
+    r"\n(?=[^\n]{4})"
+    r"(?:[^\n]{0,60}?INFO ?[-:\]] ?|[\d:.T-]{19,30}Z |[\w.-]{1,40}-\d \| |#\d{1,3} [\d.]{1,8} )?"
+)
 """The start of a line, with what a logger, a CI runner, Compose or BuildKit puts before it."""
 NAME = r"[A-Za-z][A-Za-z0-9._-]{0,60}"
 VERSION = (
@@ -85,7 +88,7 @@ class Reader:
     source: str | None = None
 
 
-_IMPORT_NAMES = {"pytorch": "torch", "pil": "pillow", "zmq": "pyzmq", "multipart": "python-multipart"}
+_IMPORT_NAMES = {"pytorch": "torch", "zmq": "pyzmq", "multipart": "python-multipart"}
 
 
 @lru_cache(maxsize=4096)

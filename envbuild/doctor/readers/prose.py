@@ -23,7 +23,7 @@ from envbuild.doctor.readers.claims import (
 
 # ASCII classes throughout, because Chinese and Japanese put no space around a name.
 _CARD = re.compile(
-    r"(?i)(?:(?<![\w./=:#-])|(?<=\d[x*])|(?<=GPU:))"
+    r"(?i)(?=[1-5ABDGHJLMNPQRTV]\w)(?:(?<![\w./=:#-])|(?<=\d[x*])|(?<=GPU:))"
     r"(?:(?P<brand>NVIDIA |Tesla |Quadro |GeForce |Jetson |DGX |TITAN |[RG]TX ?)[A-Z0-9][\w -]{1,30}"
     r"|(?:G?[ABHLMPTV]|GV)\d{1,4}[SG]?(?![a-z0-9_/]|\.\w)"
     r"|(?<!line )(?<!port )(?<!pid )(?<!len )[1-5]0[5-9]0 ?(?:ti|super|d)?"
@@ -79,12 +79,15 @@ def _archs(text: str) -> Iterator[Claim]:
 def _mentions(text: str, catalog: Catalog) -> Iterator[tuple[re.Match[str], str]]:
     names = "|".join(sorted((name.replace("-", "[-_]") for name in watched(catalog)), key=len, reverse=True))
     pattern = re.compile(
-        rf"(?i)(?<![a-z0-9])(?P<name>pytorch|{names})(?:-openai)?(?:\[[\w,]{{1,40}}\])?"
+        rf"(?P<name>pytorch|{names})(?:-openai)?(?:\[[\w,]{{1,40}}\])?"
         rf"(?P<joint>[-_]|==|:| | ?(?:version|版本) ?(?:is|是|为|:)? ?|)"
         rf"v?(?P<version>{VERSION})(?![\d*]|\.[x*]| or (?:later|newer))"
     )
-    for found in islice(pattern.finditer(text), _MOST_MENTIONS):
-        yield found, line_around(text, found.start())
+    # Several times faster than ignoring case. U+0130 is the one letter whose lower case is longer.
+    lowered = text.replace("\u0130", "I").lower()
+    for found in islice(pattern.finditer(lowered), _MOST_MENTIONS):
+        if not re.match("[a-z0-9]", lowered[found.start() - 1]):
+            yield found, line_around(text, found.start())
 
 
 def _is_path(found: re.Match[str]) -> bool:

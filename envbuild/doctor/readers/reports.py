@@ -23,7 +23,7 @@ from envbuild.doctor.readers.claims import (
 
 _SYSTEMS = {"linux": "Linux", "win32": "Windows", "windows": "Windows", "darwin": "macOS", "macos": "macOS"}
 
-# Some pastes have lost their colons, so after a key that is known the colon is optional.
+# Some pastes have lost their colons, so after a key that is known the colon is optional. One group each.
 _VALUES: dict[Field, str] = {
     "python": r"Python(?: version)? ?:? ?(3\.\d\d?)\b",
     "system": r"(?:sys\.platform|Python platform) ?:? ?(linux|win32|windows|darwin|macos)",
@@ -33,7 +33,8 @@ _VALUES: dict[Field, str] = {
     "torch_cuda": r"(?:CUDA used to build PyTorch ?:? ?|(?:- ?)?CUDA Runtime )(\d\d\.\d)\b",
     "torch_targets": r"(?:- ?)?NVCC architecture flags ?:? ?([^\n]{0,2000})",
 }
-_PATTERNS = {field: re.compile(f"{LINE}(?i:{pattern})") for field, pattern in _VALUES.items()}
+_FIELDS = list(_VALUES)
+_VALUE = re.compile(f"{LINE}(?i:{'|'.join(_VALUES.values())})")
 _GPU = re.compile(
     rf"{LINE}(?:GPU models and configuration ?:? ?)?GPU ?(\d{{1,2}})(?:, ?\d{{1,2}}){{0,70}}"
     r"(?: Compute Capability ?:? ?(\d\d?\.\d)|(?: ?: ?| (?=NVIDIA|Tesla))([^\n(]{2,80}))"
@@ -43,17 +44,18 @@ _CONDA_ROW = re.compile(rf"\n\[conda\] ?({NAME}) ({VERSION}) ([\w.]{{1,60}})")
 _PAIR = re.compile(
     rf"{LINE}(?:[-*] )?({NAME})( [Vv]ersion)?(?: ?: ?v?| (?=[\d.]{{5,9}}\+\n))({VERSION})(?=[\n +@])"
 )
-_PRINTS_ITSELF = ("vLLM", "LMDeploy")
+_UNTAGGED = ("vLLM", "LMDeploy", "sgl_kernel", "sglang-kernel")
+"""Keys whose value is the same for the index's build and for a vendor's variant."""
 _NEAR = 120
 
 
 def _read(text: str, catalog: Catalog) -> Iterator[Claim]:
-    for field, pattern in _PATTERNS.items():
-        for found in pattern.finditer(text):
-            value = found[1]
-            if field == "torch_targets":
-                value = " ".join(re.findall(r"code=((?:sm|compute)_\d{2,3}[af]?)", value))
-            yield Claim(found.start(), field, _SYSTEMS.get(value.lower(), value.lower()))
+    for found in _VALUE.finditer(text):
+        group = found.lastindex or 0
+        field, value = _FIELDS[group - 1], found[group].lower()
+        if field == "torch_targets":
+            value = " ".join(re.findall(r"code=((?:sm|compute)_\d{2,3}[af]?)", value))
+        yield Claim(found.start(), field, _SYSTEMS.get(value, value))
     for found in _GPU.finditer(text):
         yield Claim(found.start(), "capability" if found[2] else "gpu", found[2] or found[3], found[1])
     yield from _pairs(text, catalog)
@@ -71,10 +73,10 @@ def _pairs(text: str, catalog: Catalog) -> Iterator[Claim]:
             if key == "LMDeploy" and "+cu" not in version:
                 version = version.partition("+")[0]  # a git hash follows
             yield from package(at, name, version)
-            if key in _PRINTS_ITSELF:
+            if key in _UNTAGGED and "+" not in version:
                 yield Claim(at, "untagged", "", name)
             # SGLang's report lists `vllm` too, which is not what it is about.
-            if key in (*_PRINTS_ITSELF, "sglang"):
+            if key in ("vLLM", "LMDeploy", "sglang"):
                 yield Claim(at, "engine", name)
 
 

@@ -60,4 +60,6 @@ def to_toml(value: Model) -> str:
     """TOML for a model whose optional fields default to None."""
     import tomli_w
 
-    return tomli_w.dumps(msgspec.to_builtins(value))
+    # On Python 3.10 an empty tuple built from a generator is not taken for the default, so it would
+    # be written out. Reading the value back first gives the same text on every Python.
+    return tomli_w.dumps(msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(value), type(value))))

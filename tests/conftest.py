@@ -1,23 +1,41 @@
 import pytest
 
 from envbuild.data.catalog import load_catalog
+from tests.support.index import LocalIndex
+from tests.support.toy import Toy
 
 pytest_plugins = ["tests.support.images"]
 
 
+OPT_IN = {
+    "container": ("--containers", "needs a Docker Engine and root"),
+    "large": ("--large", "downloads gigabytes of wheels"),
+}
+
+
 def pytest_addoption(parser):
-    parser.addoption("--containers", action="store_true", help="run the tests that build real containers")
+    for flag, why in OPT_IN.values():
+        parser.addoption(flag, action="store_true", help=f"also run what {why}")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--containers"):
-        return
-    skip = pytest.mark.skip(reason="needs a Docker Engine and root: pass --containers to switch it on")
     for item in items:
         if item.get_closest_marker("container"):
-            item.add_marker(skip)
+            # They share one Docker Engine and its images, so one worker runs them all.
+            item.add_marker(pytest.mark.xdist_group("containers"))
+    for marker, (flag, why) in OPT_IN.items():
+        for item in items:
+            if item.get_closest_marker(marker) and not config.getoption(flag):
+                item.add_marker(pytest.mark.skip(reason=f"{why}: pass {flag} to switch it on"))
 
 
 @pytest.fixture(scope="session")
 def catalog():
     return load_catalog()
+
+
+@pytest.fixture
+def toy(tmp_path):
+    with LocalIndex() as index:
+        yield Toy(index, tmp_path)

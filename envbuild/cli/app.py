@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -55,8 +54,7 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        if importlib.util.find_spec(f"envbuild.cli.{name}"):
-            app.command(name)(importlib.import_module(f"envbuild.cli.{name}").command)
+        app.command(name)(importlib.import_module(f"envbuild.cli.{name}").command)
     return app
 
 

@@ -70,10 +70,8 @@ class Need(Ranged, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_requirements("requirements", self.requirements)
-        if self.gpus and (
-            self.extras or self.requirements or self.compilers or self.apt or self.without_nvcc
-        ):
-            raise ValueError("one image serves many GPUs, so `gpus` goes only with `env` and `serve_args`")
+        if self.gpus and (self.shapes_wheels or self.apt):
+            raise ValueError("one image serves many GPUs, so `gpus` goes only with flags and variables")
 
     @property
     def shapes_wheels(self) -> bool:

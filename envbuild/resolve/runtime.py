@@ -47,6 +47,8 @@ def restate(record: Record, catalog: Catalog) -> Record:
             stand_ins, toolkit_image = [], catalog.toolkit.devel_images.get(record.cuda or "")
     compilers = {c for need in needs for c in need.compilers} - ({"nvcc"} if stand_ins else set())
 
+    shared = _merged([need.env for need in needs] + [stand_in.env for stand_in in stand_ins])
+
     flags = [a for a in catalog.advisories if (a.fix.env or a.fix.serve_args) and _holds(a, record)]
     where = {
         advisory.id: tuple(
@@ -59,15 +61,14 @@ def restate(record: Record, catalog: Catalog) -> Record:
 
     def support_on(arch: Arch, support: Support) -> Support:
         here = [need for need in engine.need if need.holds(version, arch)]
+        avoiding = [need.without_nvcc for need in here if stand_ins and need.without_nvcc]
         fixes = [advisory.fix for advisory in flags if str(arch) in where[advisory.id]]
-        args = (
-            [n.serve_args for n in here] + [s.serve_args for s in stand_ins] + [f.serve_args for f in fixes]
-        )
-        env = [need.env for need in here if need.gpus] + [fix.env for fix in fixes]
+        args = [n.serve_args for n in here] + [a.serve_args for a in avoiding] + [f.serve_args for f in fixes]
+        env = [need.env for need in here] + [a.env for a in avoiding] + [fix.env for fix in fixes]
         return replace(
             support,
             serve_args=tuple(arg for part in args for arg in part),
-            env=_merged(env),
+            env={name: value for name, value in _merged(env).items() if shared.get(name) != value},
         )
 
     archs = {name: support_on(Arch.named(name), support) for name, support in record.archs.items()}
@@ -76,7 +77,7 @@ def restate(record: Record, catalog: Catalog) -> Record:
         model_args=serve.model_args,
         port=serve.port,
         health=serve.health,
-        env=_merged([need.env for need in needs] + [stand_in.env for stand_in in stand_ins]),
+        env=shared,
         smoke_args=tuple(arg for need in needs for arg in need.smoke_args),
         compilers=tuple(sorted(compilers)),
         cuda_home=record.runtime.cuda_home,

@@ -65,8 +65,9 @@ class Workshop:
     def note(self, subject: Subject) -> None:
         """Add to `seen` the wheels of a set that the rules look into."""
         links = Linkage(subject, None, self.catalog)
-        looked_into = [placed.wheel for placed in (*links.judged, *links.loaded)]
-        for facts in (*looked_into, *(facts for facts in subject.wheels.values() if facts.assemblers)):
+        runtimes = self.catalog.toolkit.runtime_packages
+        tools = [facts for facts in subject.wheels.values() if facts.assemblers or facts.name in runtimes]
+        for facts in (*(placed.wheel for placed in (*links.judged, *links.loaded)), *tools):
             if facts.filename not in self.seen:
                 self.seen[facts.filename] = facts.summary()
 

@@ -1,0 +1,90 @@
+"""The project as a whole: its layers, its help and its built wheel."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+import uv
+
+from envbuild import __version__
+from envbuild.cli.app import COMMANDS, build_app
+from tests.support.cli import envbuild
+
+ROOT = Path(__file__).parent.parent
+PIPELINE = (
+    "__init__ errors paths progress files formats hardware data wheels rules stack resolve matrix "
+    "diagnosis image verify publish fleet doctor api cli __main__"
+).split()
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        yield from (name.split(".")[1] for name in names if name.startswith("envbuild."))
+
+
+def test_imports_point_down_the_pipeline():
+    backwards = [
+        f"{path.relative_to(ROOT)} imports {part}"
+        for path in (ROOT / "envbuild").rglob("*.py")
+        for part in imported_parts(path)
+        if part != "__version__"
+        and PIPELINE.index(part) > PIPELINE.index(path.relative_to(ROOT).parts[1].removesuffix(".py"))
+    ]
+    assert not backwards
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_an_example_the_common_options_and_docs(name):
+    command = typer.main.get_command(build_app()).commands[name]
+    flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+    assert f"envbuild {name}" in command.help.partition("Example")[2]
+    assert {"--out", "--json"} <= flags
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    assert not [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", docs)]
+
+
+def test_links_between_the_docs_hold():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_version_and_completion():
+    assert envbuild("--version").stdout == f"envbuild {__version__}\n"
+    asked = {"_ENVBUILD_COMPLETE": "complete_bash", "COMP_WORDS": "envbuild make --dr", "COMP_CWORD": 2}
+    assert envbuild(env=asked).stdout.split() == ["--driver"]
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_no_color_on_a_terminal(tmp_path, no_color, coloured):
+    import pty
+
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-m", "envbuild", "make", "--gpu", "cpu", "--out", tmp_path]
+    subprocess.run(command, stdout=terminal, env={**os.environ, "NO_COLOR": no_color}, check=True)
+    assert (b"\x1b[" in os.read(reader, 4096)) == coloured
+    os.close(reader)
+    os.close(terminal)
+
+
+@pytest.mark.index
+def test_the_built_wheel_works_outside_the_checkout(tmp_path):
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    run(uv.find_uv_bin(), "build", "--quiet", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
+    run(uv.find_uv_bin(), "venv", "--quiet", "--python", sys.executable)
+    run(uv.find_uv_bin(), "pip", "install", "--quiet", "--python", ".venv", *tmp_path.glob("*.whl"))
+    assert "595 or newer" in run(tmp_path / ".venv/bin/envbuild", "make", "--gpu", "sm_120")
+    assert list(tmp_path.glob("dockerfiles/vllm-*/Dockerfile"))
+    assert "<html" in run(tmp_path / ".venv/bin/envbuild", "matrix", "--format", "html")

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envbuild.data.catalog import Catalog, load_catalog
-from envbuild.data.engine import Engine
 from envbuild.diagnosis.checkpoint import check_checkpoint
 from envbuild.diagnosis.signatures import Match
 from envbuild.doctor import live
@@ -17,6 +16,7 @@ from envbuild.doctor.builds import Builds, find_builds, is_decisive
 from envbuild.doctor.compilers import compiler_findings
 from envbuild.doctor.environment import Environment
 from envbuild.doctor.evidence import find_evidence, rank
+from envbuild.doctor.judging import doubtful_among, engines_of, judge_builds
 from envbuild.doctor.nearest import Releases
 from envbuild.doctor.prescription import Prescription, prescribe
 from envbuild.doctor.report import plain_text, read_environment
@@ -25,8 +25,6 @@ from envbuild.doctor.unknowns import unknowns
 from envbuild.errors import InputError
 from envbuild.progress import SILENT, Progress
 from envbuild.rules.finding import Finding, errors
-from envbuild.rules.judge import judge
-from envbuild.rules.subject import Subject
 from envbuild.wheels.settings import load_settings
 
 
@@ -87,17 +85,13 @@ def diagnose(
 
     source = FactsSource(environment, catalog, load_settings(index_url, find_links, offline), progress)
     builds = builds or find_builds(environment, source, catalog)
-    engines = _engines(environment, builds, catalog)
-    judged = _judge(environment, builds, engines, catalog)
-    if _turns_on_symbols(judged, evidence):
-        builds = _with_symbols(builds, engines, source)
-        judged = _judge(environment, builds, engines, catalog)
-
+    engines = engines_of(environment, builds, catalog)
+    judged = judge_builds(environment, builds, engines, evidence, source, catalog)
     for engine in (engine for engine in engines if engine.package in packages):
         version, info = packages[engine.package]
         judged += compiler_findings(engine, version, environment.python, live.prefixes(info))
 
-    doubtful = _doubtful(judged, environment, builds)
+    doubtful = doubtful_among(judged, environment, builds)
     ranked = rank([*in_model, *judged], evidence, environment.branch, doubtful, reply_lines(text))
     releases = Releases(environment, builds, engines, source, catalog)
     return Diagnosis(
@@ -164,57 +158,6 @@ def _installed(python: Path | None, catalog: Catalog, required: bool) -> dict[st
             "the interpreter that serves, a report's file, or - to read one from standard input.",
         )
     return {}
-
-
-def _engines(environment: Environment, builds: Builds, catalog: Catalog) -> list[Engine]:
-    """The engine that the report is about, else those present; transformers only if it is alone."""
-    if environment.engine:
-        return [catalog.engines[environment.engine]]
-    present = [engine for engine in catalog.engines.values() if engine.package in builds.versions]
-    return [engine for engine in present if engine.library] or present
-
-
-def _judge(
-    environment: Environment, builds: Builds, engines: Sequence[Engine], catalog: Catalog
-) -> list[Finding]:
-    subject = Subject(
-        wheels=builds.wheels,
-        other_versions=builds.versions,
-        complete=builds.complete,
-        glibc=environment.glibc,
-        system_libraries=builds.system_libraries,
-        serve_args=environment.serve_args,
-        model=environment.model,
-    )
-    subjects = [replace(subject, engine=engine) for engine in engines] or [subject]
-    return list(dict.fromkeys(f for each in subjects for f in judge(each, environment.gpus, catalog)))
-
-
-def _turns_on_symbols(judged: Sequence[Finding], evidence: Sequence[Match]) -> bool:
-    suspected = (*judged, *(match.finding for match in evidence))
-    return any(finding.code == "missing-symbol" and not finding.needs_driver for finding in suspected)
-
-
-def _with_symbols(builds: Builds, engines: Sequence[Engine], source: FactsSource) -> Builds:
-    """Summaries have no symbols, so take torch and the engine in full: both or neither."""
-    names = ["torch", *(name for engine in engines for name in engine.own_packages if name in builds.wheels)]
-    if "torch" in builds.unread or "torch" not in builds.wheels or len(names) == 1:
-        return builds
-    wheels = dict(builds.wheels)
-    for name in names:
-        facts = source.in_full(name, wheels[name].version) if wheels[name].is_summary else wheels[name]
-        if facts is None:
-            return builds
-        wheels[name] = facts
-    return replace(builds, wheels=wheels)
-
-
-def _doubtful(judged: Sequence[Finding], environment: Environment, builds: Builds) -> list[Finding]:
-    """Beside a torch from another index, an engine that hides its tag may well be that index's variant."""
-    if "torch" not in builds.unread or not environment.untagged or all(f.code != "cuda-mix" for f in judged):
-        return []
-    blamed = (f for f in errors(judged) if not f.advisory)
-    return [f for f in blamed if f.code == "cuda-mix" or f.package in environment.untagged]
 
 
 def _with_implied(environment: Environment, builds: Builds) -> Environment:

@@ -44,6 +44,7 @@ LINES = {
     "hidden-config-error": "AttributeError: 'dict' object has no attribute 'architectures'",
     "missing-model-code": "OSError: /model does not appear to have a file named modeling_x.py. Checkout",
     "damaged-weights": "SafetensorError: Error while deserializing header: incomplete metadata",
+    "weights-do-not-fit": "Expected shape (1024, 576) but received shape (1536, 576) for parameter x",
     "missing-weights": "RuntimeError: Cannot find any model weights with `/model`",
     "no-chat-template": "Cannot use chat template functions because tokenizer.chat_template is not set",
     "gpu-memory": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",

@@ -61,6 +61,13 @@ def test_here_absence_is_proven(prefix):
     assert any("no C compiler" in finding["message"] for finding in run.json["findings"])
 
 
+def test_two_wheels_that_overwrote_each_other(prefix):
+    for name in ("nvidia-nccl-cu12", "nvidia-nccl-cu13"):
+        install(prefix, name, "2.29.7", {"nvidia/nccl/lib/libnccl.so.2": shared_library(exports=[name[-4:]])})
+    _, (error,) = doctor("--python", prefix, "--gpu", "A100")
+    assert error["code"] == "file-conflict"
+
+
 def test_an_editable_install_is_unknown_not_broken(prefix):
     (site_packages(prefix) / "lmdeploy/lib/_turbomind.so").unlink()
     (site_packages(prefix) / "lmdeploy-0.12.2.dist-info/direct_url.json").write_text(

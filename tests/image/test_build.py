@@ -26,7 +26,7 @@ pytestmark = pytest.mark.container
 TOKEN = "s3cret-index-token"
 AWKWARD = "$HOME ${PATH} `id` \"a\" 'b' \\ # é\\"
 TOOLKIT = {
-    "nvidia/cu13/include/cuda.h": "CUresult CUDAAPI cuInit(unsigned int Flags);",
+    "nvidia/cu13/include/cuda.h": "CUresult cuInit(int), cuLaunch(void), cuLaunch_ptsz(void);",
     "nvidia/cu13/lib/libcudart.so.13": shared_library(soname="libcudart.so.13"),
 }
 
@@ -81,7 +81,7 @@ def project(tmp_path_factory, base_image):
 
 @pytest.fixture(scope="module")
 def built(project):
-    run = project.build("--builder", "buildah", "--no-cache")
+    run = project.build("--builder", "buildah")
     assert run.code == 0, run.stderr
     return run
 

@@ -14,10 +14,10 @@ def link(path: Path, target: str) -> None:
 
 def write_driver_stub(header: Path, stub: Path) -> None:
     """A libcuda.so for the linker alone. No file is named libcuda.so.1, so the loader never finds it."""
-    names = sorted(set(re.findall(r"\bcu[A-Z]\w+", header.read_text("utf-8", "replace"))))
-    source = "".join(
-        f"void {name}{suffix}(void) {{}}\n" for name in names for suffix in ("", "_ptds", "_ptsz")
-    )
+    declared = re.findall(r"\bcu[A-Z]\w+", header.read_text("utf-8", "replace"))
+    # Macros add these suffixes for per-thread streams.
+    names = {name + suffix for name in declared for suffix in ("", "_ptds", "_ptsz")}
+    source = "".join(f"void {name}(void) {{}}\n" for name in sorted(names))
     stub.parent.mkdir(exist_ok=True)
     flags = ["-shared", "-fPIC", "-nostdlib", "-s", "-Wl,-soname,libcuda.so.1"]
     subprocess.run(["gcc", *flags, "-o", stub, "-xc", "-"], input=source, text=True, check=True)

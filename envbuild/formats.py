@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import codecs
-import sys
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import tomli
 
 from envbuild.errors import InputError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 T = TypeVar("T")
 
@@ -39,7 +34,7 @@ def load(path: Path, model: type[T], newest_format: int = 1) -> T:
     """Read a .json or TOML file as `model`, refusing a `format` newer than this release knows."""
     text = read_text(path)
     try:
-        raw: Any = msgspec.json.decode(text) if path.suffix == ".json" else tomllib.loads(text)
+        raw: Any = msgspec.json.decode(text) if path.suffix == ".json" else tomli.loads(text)
         found = raw.get("format") if isinstance(raw, dict) else None
         if isinstance(found, int) and found > newest_format:
             raise InputError(
@@ -47,7 +42,7 @@ def load(path: Path, model: type[T], newest_format: int = 1) -> T:
                 f"{path} has format {found}; this envbuild reads up to {newest_format}. Upgrade envbuild.",
             )
         return msgspec.convert(raw, model)
-    except (msgspec.MsgspecError, tomllib.TOMLDecodeError) as error:
+    except (msgspec.MsgspecError, tomli.TOMLDecodeError) as error:
         raise InputError("bad-file", f"{path}: {str(error).replace('`$.', '`')}") from error
 
 

@@ -11,28 +11,24 @@ from envbuild.matrix.ladder import Step
 from envbuild.matrix.outcome import NoSoundStack
 from envbuild.matrix.select import Matrix, choose, decisive, reason
 from envbuild.resolve.request import Request
-from envbuild.rules.finding import Finding
+from envbuild.rules.driver import hardware_findings
+from envbuild.rules.finding import Finding, errors, on_driver
 
 
 def check_driver_range(request: Request, catalog: Catalog) -> None:
     """Refuse a driver that does not support one of the GPUs at all."""
     driver = request.target.driver
-    for gpu in request.target.gpus if driver else ():
-        first_cuda = catalog.gpus.first_cuda.get(gpu.arch)
-        first = catalog.cuda.driver_for_cuda(first_cuda) if first_cuda else 0
-        if driver and driver < first and first > catalog.cuda.releases[0].driver:
-            message = f"{gpu.arch} came with CUDA {first_cuda}; no driver before {first} supports it."
-            finding = Finding(
-                "driver-too-old", "error", message, f"Use driver {first} or newer.", None, first
-            )
-        elif driver and gpu.last_driver and driver > gpu.last_driver:
+    if driver is None:
+        return
+    for gpu in request.target.gpus:
+        found = errors(on_driver(hardware_findings(gpu, catalog), driver))
+        if gpu.last_driver and driver > gpu.last_driver:
             message = (
                 f"Driver {driver} does not support {gpu}: {gpu.last_driver} is the last branch that does."
             )
-            finding = Finding("no-kernel", "error", message, f"Use driver {gpu.last_driver}.")
-        else:
-            continue
-        raise NoSoundStack(message, request.engine.name, None, [finding], finding.remedy)
+            found.append(Finding("no-kernel", "error", message, f"Use driver {gpu.last_driver}."))
+        if found:
+            raise NoSoundStack(found[0].message, request.engine.name, None, found, found[0].remedy)
 
 
 def refusal(

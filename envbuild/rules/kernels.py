@@ -65,7 +65,7 @@ def kernel_findings(subject: Subject, links: Linkage, arch: Arch, catalog: Catal
         )
     reach = _Reach(arch, subject.cuda(catalog), catalog)
     for placed in links.judged:
-        yield from _judge_library(placed, reach, catalog)
+        yield from _judge_library(placed, reach, catalog, placed in links.engine)
     lacking = [p for p in links.optional if (code := general_set(p.library)) and not reach.at_all(code)]
     if lacking:
         names = ", ".join(sorted({p.library.filename.split(".")[0] for p in lacking}))
@@ -78,7 +78,7 @@ def kernel_findings(subject: Subject, links: Linkage, arch: Arch, catalog: Catal
         )
 
 
-def _judge_library(placed: Placed, reach: _Reach, catalog: Catalog) -> Iterator[Finding]:
+def _judge_library(placed: Placed, reach: _Reach, catalog: Catalog, of_engine: bool) -> Iterator[Finding]:
     name, arch = placed.wheel.name, reach.arch
     if why := placed.library.unreadable:
         message = f"Whether {placed} runs on {arch} is unknown: its device code cannot be read ({why})."
@@ -102,7 +102,8 @@ def _judge_library(placed: Placed, reach: _Reach, catalog: Catalog) -> Iterator[
     if isa := reach.by_ptx(general):
         yield jit("error", f"{placed} reaches", isa)
         return
-    others = [code for code in placed.library.code if code is not general]
+    # NVIDIA's own libraries hold stray PTX too, yet are guaranteed on every driver of their major version.
+    others = [code for code in placed.library.code if of_engine and code is not general]
     if by_ptx := [(code.count, isa) for code in others if (isa := reach.by_ptx(code))]:
         share = f"{sum(count for count, _ in by_ptx)} of {sum(code.count for code in placed.library.code)}"
         newest = max((isa for _, isa in by_ptx), key=numbers)

@@ -2,11 +2,13 @@
 
     python benchmarks/build_image.py OLD NEW MORE [--base-image REF] [--builder NAME] [--out DIR]
 
-The three are stacks, such as vllm 0.34.0, 0.35.0, and 0.35.0 made `--with tabulate`. Both sides use the same
-base and builder, and end with the image in Docker. For vllm, allow 60 GB of disk.
+The three are stacks, such as vllm 0.34.0, 0.35.0, and 0.35.0 made `--with humanize`. Both sides use the same
+base and builder, and end with the image in Docker, which should hold none of their layers beforehand. buildah
+gets an empty store of its own. The images are removed at the end. For vllm, allow 45 GB of disk.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import os
 import resource
@@ -72,6 +74,22 @@ def row(title, work, tag, before=None):
     )
 
 
+@contextlib.contextmanager
+def clean_store(*tags):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as store:
+        config = Path(store, "storage.conf")
+        config.write_text(
+            f'[storage]\ndriver = "overlay"\ngraphroot = "{store}/root"\nrunroot = "{store}/run"\n'
+        )
+        os.environ["CONTAINERS_STORAGE_CONF"] = str(config)
+        try:
+            yield
+        finally:
+            for tag in tags:
+                runtime.untag(tag)
+            subprocess.run(["umount", f"{store}/root/overlay"], capture_output=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stacks", nargs=3)
@@ -80,30 +98,25 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("."))
     arguments = parser.parse_args()
     out = arguments.out
-    old, new, more = (find_stack(name, out) for name in arguments.stacks)
+    old, new, more = stacks = [find_stack(name, out) for name in arguments.stacks]
+    old_tag, new_tag, more_tag = tags = [image_tag(stack.record) for stack in stacks]
+    if any(map(runtime.local_image, tags)):
+        parser.error(f"remove these images first: {' '.join(filter(runtime.local_image, tags))}")
     options = BuildOptions(builder=arguments.builder, base_image=arguments.base_image)
-    builder = choose_builder(options.builder)
-    tags = {stack.record.name: image_tag(stack.record) for stack in (old, new, more)}
+    clean = dataclasses.replace(options, no_cache=True)
 
-    def measure(title, stack, before=None):
-        chosen = dataclasses.replace(options, no_cache=before is None)
-        row(
-            title,
-            lambda: build(stack, chosen, out),
-            tags[stack.record.name],
-            before and tags[before.record.name],
-        )
-
-    print(f"{builder.version}, {os.cpu_count()} cores. CPU time leaves out the Docker daemon's.\n")
+    print(
+        f"{choose_builder(options.builder).version}, {os.cpu_count()} cores; CPU time is without dockerd's.\n"
+    )
     print("| Build | Time | CPU time | Load | Size | Bytes reused | Image |\n|---|---|---|---|---|---|---|")
-    measure(f"envbuild, {old.record.version}, no cache", old)
-    measure(f"envbuild, then {new.record.version}", new, old)
-    measure(f"envbuild, then with {' '.join(more.record.inputs.extras)}", more, new)
-    plain = f"`pip install {old.record.package}=={old.record.version}`, which any change repeats"
-    row(plain, lambda: build_plain(old.record, options, out), PLAIN_TAG)
-    runtime.untag(PLAIN_TAG)
-    if builder.version.startswith("buildah"):
-        subprocess.run(["buildah", "rmi", PLAIN_TAG], check=True, capture_output=True)
+    with clean_store(*tags):
+        row(f"envbuild, {old.record.version}, no cache", lambda: build(old, clean, out), old_tag)
+        row(f"envbuild, then {new.record.version}", lambda: build(new, options, out), new_tag, old_tag)
+        extras = " ".join(more.record.inputs.extras)
+        row(f"envbuild, then `--with {extras}`", lambda: build(more, options, out), more_tag, new_tag)
+    with clean_store(PLAIN_TAG):
+        title = f"`pip install {old.record.package}=={old.record.version}`, which any change repeats"
+        row(title, lambda: build_plain(old.record, options, out), PLAIN_TAG)
 
     had = {pin.sha256 for pin in old.record.wheels}
     same = [pin for pin in new.record.wheels if pin.sha256 in had]

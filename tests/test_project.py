@@ -16,10 +16,11 @@ from envbuild.cli.app import COMMANDS, build_app
 from tests.support.cli import envbuild
 
 ROOT = Path(__file__).parent.parent
-PIPELINE = (
-    "__init__ errors paths progress files formats hardware data wheels rules stack resolve matrix "
-    "diagnosis image verify publish fleet doctor api cli __main__"
-).split()
+PIPELINE = [
+    *("__init__", "errors", "paths", "progress", "files", "formats", "hardware", "data", "wheels", "rules"),
+    *("stack", "resolve", "matrix", "diagnosis", "image", "verify", "publish", "fleet", "doctor", "api"),
+    *("cli", "__main__"),
+]
 
 
 def imported_parts(path):

@@ -31,8 +31,18 @@ class Buildah:
         # OCI's image format has no health check.
         command = ["buildah", "build", "--layers", "--format=docker", "--timestamp=0", "--pull-never"]
         command += ["--force-rm", *job.flags(), f"--from={copies['BASE']}", f"--tag={job.tag}"]
+        command += _limit_flags()
         if "TOOLKIT" in copies:
             command.append(f"--build-arg=TOOLKIT={copies['TOOLKIT']}")
         id_file = job.context.with_name("image-id")
         run_logged([*command, f"--iidfile={id_file}", str(job.context)], job, progress)
         load_into_docker(id_file.read_text().strip().removeprefix("sha256:"), job, progress)
+
+
+def _limit_flags() -> list[str]:
+    """Stay within this process's limits. Newer releases ask for more than a CI runner may have, and fail."""
+    import resource
+
+    kinds = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    most = {name: resource.getrlimit(kind)[1] for name, kind in kinds.items()}
+    return [f"--ulimit={name}={limit}:{limit}" for name, limit in most.items() if limit > 0]

@@ -115,8 +115,8 @@ def build_failure(program: str, tail: Sequence[str]) -> EnvbuildError:
             return kind(code, f"The build failed. {advice}\n  {line.strip()[:300]}")
     if said:
         return Refusal("build-failed", f"The build failed: {said[-1]}")
-    last = tail[-1].strip()[:300] if tail else "no output"
-    return SurroundingsError("build-failed", f"{program} failed: {last}")
+    last = (line.strip()[:300] for line in list(tail)[-4:])
+    return SurroundingsError("build-failed", "\n  ".join([f"{program} failed.", *last]))
 
 
 def run_logged(command: Sequence[str], job: Job, progress: Progress) -> None:

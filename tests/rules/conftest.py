@@ -13,7 +13,7 @@ from envbuild.wheels.summaries import Summaries
 
 @pytest.fixture(scope="session")
 def real(catalog):
-    """Facts recorded from the real wheel `name==version`; with its torch symbols where tools/ recorded them."""
+    """Facts recorded from the real wheel `name==version`, with torch symbols where tools/ has them."""
     recorded = msgspec.json.decode(
         Path(__file__).with_name("recorded_symbols.json").read_bytes(), type=list[Facts]
     )

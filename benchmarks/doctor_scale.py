@@ -1,0 +1,88 @@
+"""Time and peak memory of `envbuild doctor --offline` on 1 MB and 10 MB of each shape of text.
+
+Run from the repository's root: python benchmarks/doctor_scale.py
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from envbuild.doctor.report import LIMIT
+
+REPORT = "\nvllm==0.5.4\nGPU 0: NVIDIA H20\nNvidia driver version: 535.161.07\n"
+MB = 1_000_000
+
+
+def server_log(rng: random.Random) -> str:
+    return (
+        f"\x1b[1;36m(Worker pid={rng.randrange(9999)})\x1b[0m INFO 08-27 10:{rng.randrange(60):02}:07 "
+        f"metrics.py:351] Avg generation throughput: {rng.random() * 99:.1f} tokens/s, prompt: '你好'\n"
+    )
+
+
+SHAPES: dict[str, Callable[[random.Random], str]] = {
+    "server log": server_log,
+    "the same on one line": lambda rng: server_log(rng).replace("\n", " "),
+    "one letter": lambda _: "a" * 1000,
+    "spaces": lambda _: " " * 1000,
+    "empty lines": lambda _: "\n" * 1000,
+    "digits and dots": lambda _: "1." * 500,
+    "unfinished colour codes": lambda _: "\x1b[1;\x1b]" * 100,
+    "near misses of signatures": lambda rng: f"GLIBC_2.{rng.randrange(99)} undefined symbol: pyairports",
+    "distinct pins": lambda rng: f"p{rng.randrange(10**9)}==1.{rng.randrange(99)}\n",
+    "many small reports": lambda rng: f"GPU 0: NVIDIA H20\nPython: 3.{rng.randrange(8, 14)}.1\n",
+}
+
+
+def measure(path: Path) -> tuple[float, float, str]:
+    """CPU seconds, peak megabytes and the answer of one run."""
+    with tempfile.TemporaryFile() as output:
+        command = [sys.executable, "-m", "envbuild", "doctor", "--offline", "--json", str(path)]
+        child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        output.seek(0)
+        result = json.load(output)
+    answer = result["error"]["code"] if "error" in result else result["findings"][0]["advisory"]
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, answer
+
+
+def write(path: Path, piece: Callable[[random.Random], str], size: int) -> Path:
+    rng = random.Random(0)
+    with path.open("wb") as file:
+        while file.tell() < size:
+            file.write(piece(rng).encode())
+        file.write(REPORT.encode())
+    return path
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.txt")
+        base, memory, _ = measure(write(path, server_log, 0))
+        print(f"The report alone: {base:.2f} s, {memory:.0f} MB. Ratios leave that out.\n")
+        print("| Text before the report | 1 MB | 10 MB | Ratio | Peak memory at 1 and 10 MB |")
+        print("|---|---|---|---|---|")
+        for name, piece in SHAPES.items():
+            (small, low, first), (large, high, second) = (
+                measure(write(path, piece, n * MB)) for n in (1, 10)
+            )
+            assert first == second == "h20-cublas", (name, first, second)
+            ratio = (large - base) / max(small - base, 0.01)
+            print(
+                f"| {name} | {small:.1f} s | {large:.1f} s | {ratio:.0f} | {low:.0f} MB, {high:.0f} MB |",
+                flush=True,
+            )
+        os.truncate(path, 100 * LIMIT)
+        seconds, memory, answer = measure(path)
+        print(f"\nA file of {100 * LIMIT / 1e9:.1f} GB: {answer} after {seconds:.2f} s, {memory:.0f} MB.")
+
+
+if __name__ == "__main__":
+    main()

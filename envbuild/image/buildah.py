@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,11 @@ def _limit_flags() -> list[str]:
     """Stay within this process's limits. Newer releases ask for more than a CI runner may have, and fail."""
     import resource
 
-    kinds = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
-    most = {name: resource.getrlimit(kind)[1] for name, kind in kinds.items()}
+    files, processes = (
+        resource.getrlimit(kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC)
+    )
+    # buildah lowers its own process limit to pid_max, and may lack the right to raise it again.
+    with contextlib.suppress(OSError):
+        processes = min(processes, int(Path("/proc/sys/kernel/pid_max").read_text()))
+    most = {"nofile": files, "nproc": processes}
     return [f"--ulimit={name}={limit}:{limit}" for name, limit in most.items() if limit > 0]

@@ -53,10 +53,13 @@ def _variables(settings: IndexSettings) -> str:
     return "".join(f"{name}={value}\n" for name, value in variables.items() if value)
 
 
-def stage_secrets(settings: IndexSettings, folder: Path) -> dict[str, Path]:
+def stage_secrets(settings: IndexSettings | None, folder: Path) -> dict[str, Path]:
     """The user's index, logins and certificates as build secrets, by id. Only the user can read `folder`."""
     folder.mkdir(mode=0o700)
-    (folder / "index").write_text(_variables(settings), "utf-8")
+    (folder / "index").write_text(_variables(settings) if settings else "", "utf-8")
+    if settings is None:
+        # buildah leaves the secrets' folder in a layer, so a build with none would get another digest.
+        return {"index": folder / "index"}
     files = {
         "ca": settings.cert or ssl.get_default_verify_paths().cafile,
         "netrc": os.environ.get("NETRC") or os.path.expanduser("~/.netrc"),

@@ -53,7 +53,9 @@ class Search:
     def _candidates(self, release: Release) -> Iterator[Core | Attempt]:
         """Each core that deserves resolving, and the fate of each that does not."""
         if release.file is None:
-            reason = f"it has none for Python {release.python} on {self._request.target.platform}"
+            target = self._request.target
+            python = f"Python {target.python} on " if target.python else ""
+            reason = f"it has none for {python}{target.platform}"
             yield Attempt(
                 release.version, (unresolvable(self._request.engine.package, release.version, reason),)
             )

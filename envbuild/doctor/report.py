@@ -70,12 +70,16 @@ class _Merged:
         self._inferred: dict[str, str] = {}
         self._left_out = 0
         self._own_post: int | None = None
+        self._strangers: set[int] = set()
+        """The replies that describe another environment, so that nothing else in them counts."""
         self._listed = False
 
     def add(self, block: Block) -> None:
         gpus = _gpus(block.claims, self._catalog.gpus)
-        if self._contradicts(block, gpus):
+        if block.post in self._strangers or self._contradicts(block, gpus):
             self._left_out += block.trust < Trust.SNIPPET
+            if self._own_post is not None and block.post > self._own_post:
+                self._strangers.add(block.post)
             return
         if self._own_post is None:
             self._own_post = block.post

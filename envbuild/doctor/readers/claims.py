@@ -25,7 +25,7 @@ LINE = (
 """The start of a line, with what a logger, a CI runner, Compose or BuildKit puts before it."""
 NAME = r"[A-Za-z][A-Za-z0-9._-]{0,60}"
 VERSION = (
-    r"[0-9]{1,4}(?:\.[0-9]{1,8}){1,5}(?:\.?(?:a|b|rc|post|dev)[0-9]{1,14}){0,3}"
+    r"(?:[0-9]{1,4}(?:\.[0-9]{1,8}){1,5}|20[0-9]{6})(?:\.?(?:a|b|rc|post|dev)[0-9]{1,14}){0,3}"
     r"(?:\+[A-Za-z0-9]{1,40}(?:\.[A-Za-z0-9]{1,40}){0,5})?"
 )
 DRIVER = r"[3-9]\d\d(?:\.\d{1,3}){1,2}"

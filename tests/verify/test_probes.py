@@ -41,6 +41,13 @@ def test_files_as_installed_pass_even_where_wheels_share_a_path(site):
     assert "3 files" in installed.check_files(LOCKED, str(site))
 
 
+def test_the_dockerfiles_driver_stub_is_no_stray_file(site):
+    stub = site / "nvidia/cu13/lib/stubs/libcuda.so"
+    stub.parent.mkdir(parents=True)
+    stub.touch()
+    assert "3 files" in installed.check_files(LOCKED, str(site))
+
+
 @pytest.mark.parametrize(
     ("damage", "says"),
     [

@@ -19,7 +19,8 @@ from envbuild.verify.probe.session import Failed, some
 _CODE = (".py", ".pth", ".so")
 _VENV_PACKAGES = ("pip", "setuptools")
 """`python -m venv` installs them from the base image."""
-_VENV_FILES = ("_virtualenv.py", "_virtualenv.pth")
+_GENERATED = ("/_virtualenv.py", "/_virtualenv.pth", "/lib/stubs/libcuda.so")
+"""No wheel has these: the environment's own files, and the Dockerfile's driver stub for the linker."""
 
 
 def site_packages() -> Path:
@@ -96,7 +97,7 @@ def _code_files(site: str) -> Iterator[str]:
     for folder, _, names in os.walk(site):
         for name in names:
             path = os.path.join(folder, name)
-            if name.endswith(_CODE) and name not in _VENV_FILES and not os.path.islink(path):
+            if name.endswith(_CODE) and not path.endswith(_GENERATED) and not os.path.islink(path):
                 yield os.path.relpath(path, site)
 
 

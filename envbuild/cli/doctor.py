@@ -134,7 +134,8 @@ def _print_verdict(diagnosis: Diagnosis) -> None:
         typer.echo(output.styled("\nNot known" if diagnosis.findings else "Not known", bold=True))
         for unknown in diagnosis.unknown:
             typer.echo(f"    {unknown}")
-    typer.echo()
+    if diagnosis.findings or diagnosis.unknown:
+        typer.echo()
     if diagnosis.fix is not None:
         typer.echo(f"{output.styled('Smallest fix:', bold=True)} {diagnosis.fix}")
     else:

@@ -41,15 +41,20 @@ SHAPES: dict[str, Callable[[random.Random], str]] = {
 }
 
 
-def measure(path: Path) -> tuple[float, float, str]:
-    """CPU seconds, peak megabytes and the answer of one run."""
+def measure(path: Path, runs: int = 3) -> tuple[float, float, str]:
+    """CPU seconds, peak megabytes and the answer of the fastest run."""
+    return min(run(path) for _ in range(runs))
+
+
+def run(path: Path) -> tuple[float, float, str]:
     with tempfile.TemporaryFile() as output:
         command = [sys.executable, "-m", "envbuild", "doctor", "--offline", "--json", str(path)]
         child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
         _, child.returncode, usage = os.wait4(child.pid, 0)
         output.seek(0)
         result = json.load(output)
-    answer = result["error"]["code"] if "error" in result else result["findings"][0]["advisory"]
+    advisories = (finding.get("advisory", "") for finding in result["findings"] or ())
+    answer = result["error"]["code"] if "error" in result else "".join(advisories)
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, answer
 
 
@@ -66,17 +71,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.txt")
         base, memory, _ = measure(write(path, server_log, 0))
-        print(f"The report alone: {base:.2f} s, {memory:.0f} MB. Ratios leave that out.\n")
-        print("| Text before the report | 1 MB | 10 MB | Ratio | Peak memory at 1 and 10 MB |")
-        print("|---|---|---|---|---|")
+        print(f"The report alone: {base:.2f} s, {memory:.0f} MB.\n")
+        print("| Text before the report | 1 MB | 10 MB | Ratio | Without start-up | Peak memory |")
+        print("|---|---|---|---|---|---|")
         for name, piece in SHAPES.items():
             (small, low, first), (large, high, second) = (
                 measure(write(path, piece, n * MB)) for n in (1, 10)
             )
             assert first == second == "h20-cublas", (name, first, second)
-            ratio = (large - base) / max(small - base, 0.01)
+            ratio, net = large / small, (large - base) / max(small - base, 0.01)
             print(
-                f"| {name} | {small:.1f} s | {large:.1f} s | {ratio:.0f} | {low:.0f} MB, {high:.0f} MB |",
+                f"| {name} | {small:.1f} s | {large:.1f} s | {ratio:.1f} | {net:.0f} "
+                f"| {low:.0f} MB, {high:.0f} MB |",
                 flush=True,
             )
         os.truncate(path, 100 * LIMIT)

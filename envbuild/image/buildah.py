@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.hardware.gpus import Platform
-from envbuild.image.builder import Job, ask, run_logged
-from envbuild.image.transfer import copy_from_docker, load_into_docker
+from envbuild.image.builder import Job, ask
+from envbuild.image.transfer import copy_from_docker, load_into_docker, run_buildah
 from envbuild.progress import Progress
 
 
@@ -30,13 +30,13 @@ class Buildah:
     def build(self, job: Job, progress: Progress) -> None:
         copies = {argument: copy_from_docker(base, job, progress) for argument, base in job.bases.items()}
         # OCI's image format has no health check.
-        command = ["buildah", "build", "--layers", "--format=docker", "--timestamp=0", "--pull-never"]
+        command = ["build", "--layers", "--format=docker", "--timestamp=0", "--pull-never"]
         command += ["--force-rm", *job.flags(), f"--from={copies['BASE']}", f"--tag={job.tag}"]
         command += _limit_flags()
         if "TOOLKIT" in copies:
             command.append(f"--build-arg=TOOLKIT={copies['TOOLKIT']}")
         id_file = job.context.with_name("image-id")
-        run_logged([*command, f"--iidfile={id_file}", str(job.context)], job, progress)
+        run_buildah([*command, f"--iidfile={id_file}", str(job.context)], job, progress)
         load_into_docker(id_file.read_text().strip().removeprefix("sha256:"), job, progress)
 
 

@@ -119,11 +119,13 @@ def build_failure(program: str, tail: Sequence[str]) -> EnvbuildError:
     return SurroundingsError("build-failed", "\n  ".join([f"{program} failed.", *last]))
 
 
-def run_logged(command: Sequence[str], job: Job, progress: Progress) -> None:
+def run_logged(
+    command: Sequence[str], job: Job, progress: Progress, env: Mapping[str, str] | None = None
+) -> None:
     """Run a builder, passing on its output without credentials. An interrupt lets it clean up."""
     tail: collections.deque[str] = collections.deque(maxlen=40)
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env
     ) as process:
         try:
             for raw in process.stdout or ():

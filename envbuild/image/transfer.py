@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,13 @@ from envbuild.progress import SILENT, Progress
 from envbuild.stack.context import STACK_ID_LABEL
 
 _CHUNK = 1 << 20
+_LOGIN_FILES = ("DOCKER_CONFIG", "REGISTRY_AUTH_FILE")
+
+
+def run_buildah(arguments: Sequence[str], job: Job, progress: Progress = SILENT) -> None:
+    """buildah reaches no registry here, yet fails if a variable names a login file that does not exist."""
+    env = {name: value for name, value in os.environ.items() if name not in _LOGIN_FILES}
+    run_logged(["buildah", *arguments], job, progress, env)
 
 
 def copy_from_docker(base: Base, job: Job, progress: Progress) -> str:
@@ -29,9 +37,9 @@ def copy_from_docker(base: Base, job: Job, progress: Progress) -> str:
         archive = job.context.with_name("base.tar")
         with runtime.engine_errors(f"save {base.reference}"), archive.open("wb") as sink:
             sink.writelines(runtime.api().get_image(base.image.docker_id))
-        run_logged(["buildah", "pull", "--quiet", f"docker-archive:{archive}"], job, SILENT)
+        run_buildah(["pull", "--quiet", f"docker-archive:{archive}"], job)
         archive.unlink()
-    run_logged(["buildah", "tag", identity, name], job, progress)
+    run_buildah(["tag", identity, name], job, progress)
     return name
 
 
@@ -69,9 +77,7 @@ def _export_layers(identity: str, skipped: set[str], layout: Path, job: Job) -> 
     for digest in skipped:
         blob(digest).parent.mkdir(parents=True, exist_ok=True)
         blob(digest).touch()
-    run_logged(
-        ["buildah", "push", "--quiet", "--compression-level=0", identity, f"oci:{layout}"], job, SILENT
-    )
+    run_buildah(["push", "--quiet", "--compression-level=0", identity, f"oci:{layout}"], job)
     index = json.loads((layout / "index.json").read_bytes())
     manifest = json.loads(blob(index["manifests"][0]["digest"]).read_bytes())
     return [blob(layer["digest"]) for layer in manifest["layers"]]

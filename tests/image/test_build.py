@@ -42,7 +42,9 @@ class Project:
 
     def build(self, *flags, **changes):
         name = self.write(**changes).record.name
-        return envbuild("build", name, "--out", self.out, "--json", *flags, env=self.index.env(self.out))
+        # A runner that has not logged in yet: the file is named, and does not exist.
+        env = {**self.index.env(self.out), "REGISTRY_AUTH_FILE": str(self.out / "no-login.json")}
+        return envbuild("build", name, "--out", self.out, "--json", *flags, env=env)
 
 
 @pytest.fixture(scope="module")

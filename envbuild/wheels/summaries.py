@@ -38,22 +38,28 @@ class Summaries:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = folders
+        # Names also come from pasted reports, so only one that is listed may become a path.
+        self._names = {path.stem for folder in folders for path in folder.glob("facts/*.json")}
         self._loaded: dict[str, list[Facts]] = {}
 
     def wheels(self, name: str) -> list[Facts]:
         """Every summary of a project, oldest version first."""
         name = canonicalize_name(name)
+        if name not in self._names:
+            return []
         if name not in self._loaded:
             self._loaded[name] = _merged(facts for folder in self._folders for facts in _read(folder, name))
         return self._loaded[name]
 
     def find(self, name: str, version: str, platform: str = "x86_64") -> Facts | None:
         """A wheel of exactly this version: 2.7.0+cu128 is another build than 2.7.0."""
+        if not (wheels := self.wheels(name)):
+            return None
         try:
             wanted = Version(version)
         except InvalidVersion:
             return None
-        fitting = (facts for facts in reversed(self.wheels(name)) if runs_on(facts.filename, platform))
+        fitting = (facts for facts in reversed(wheels) if runs_on(facts.filename, platform))
         return next((facts for facts in fitting if Version(facts.version) == wanted), None)
 
     def by_file(self, file: WheelFile) -> Facts | None:
@@ -80,10 +86,8 @@ def _path(folder: Path, name: str) -> Path:
 
 
 def _read(folder: Path, name: str) -> tuple[Facts, ...]:
-    # Names also come from pasted reports, so only a project's name may become a path.
-    if not re.fullmatch("[a-z0-9-]{1,200}", name) or not _path(folder, name).is_file():
-        return ()
-    return load(_path(folder, name), _SummaryFile, FORMAT).wheels
+    path = _path(folder, name)
+    return load(path, _SummaryFile, FORMAT).wheels if path.is_file() else ()
 
 
 def _merged(wheels: Iterable[Facts]) -> list[Facts]:

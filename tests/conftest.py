@@ -22,8 +22,9 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("container"):
-            # They share one Docker Engine and its images, so one worker runs them all.
-            item.add_marker(pytest.mark.xdist_group("containers"))
+            # Tests that build or remove the same images must run on one worker.
+            images = "mlx-images" if "mlx_stack" in item.fixturenames else "toy-images"
+            item.add_marker(pytest.mark.xdist_group(images))
     for marker, (flag, why) in OPT_IN.items():
         for item in items:
             if item.get_closest_marker(marker) and not config.getoption(flag):

@@ -1,5 +1,7 @@
 """Fixtures for tests that build real images. The images stay in Docker, so a later run reuses them."""
 
+import fcntl
+
 import pytest
 
 from envbuild.image.options import BuildOptions
@@ -9,9 +11,11 @@ from tests.support.base_image import make_base_image
 
 
 @pytest.fixture(scope="session")
-def base_image():
-    """The tag of a locally made stand-in for the default base."""
-    return make_base_image()
+def base_image(tmp_path_factory):
+    """The tag of a locally made stand-in for the default base. Of several workers, the first makes it."""
+    with (tmp_path_factory.getbasetemp().parent / "base-image.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return make_base_image()
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,8 @@
 """`envbuild matrix` on the shipped data, and on ten times as much. Prints a Markdown table.
 
 The larger matrix is the shipped one plus an overlay with nine renamed copies of every engine,
-ladder and stack. Each figure is the least of three runs, less that of `envbuild matrix --help`,
-so that start-up does not flatter the ratio. Time is CPU time; memory is the peak resident size.
+ladder and stack. Each figure is the least of seven runs. Time is CPU time, and memory is the peak resident
+size. Start-up flatters a ratio, so each run also measures what it used after importing the command.
 """
 
 from __future__ import annotations
@@ -22,6 +22,22 @@ from envbuild.matrix.select import Matrix, data_digest, ladder_path
 
 COPIES = 9
 FORMATS = ("table", "json", "markdown", "html")
+# VmHWM, unlike ru_maxrss, does not start at the parent's peak.
+METER = """
+import sys, time
+import envbuild.cli.app, envbuild.cli.matrix
+
+def used():
+    peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+    return time.process_time(), int(peak.split()[1]) / 1024
+
+before = used()
+try:
+    envbuild.cli.app.main()
+finally:
+    after = used()
+    print(*after, after[0] - before[0], after[1] - before[1], file=sys.stderr)
+"""
 
 
 def write_copies(root: Path) -> int:
@@ -52,40 +68,30 @@ def write_copies(root: Path) -> int:
     return len(names)
 
 
-def cost(*arguments: str) -> tuple[float, float]:
-    """Seconds and megabytes."""
-    runs = []
-    for _ in range(3):
-        # A child's peak starts at its parent's, so a small process in between does the measuring.
-        meter = (
-            "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True); "
-            "u = r.getrusage(r.RUSAGE_CHILDREN); print(u.ru_utime + u.ru_stime, u.ru_maxrss / 1024)"
-        )
-        command = [sys.executable, "-S", "-c", meter, sys.executable, "-m", "envbuild", "matrix", *arguments]
-        seconds, megabytes = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()
-        runs.append((float(seconds), float(megabytes)))
-    return min(run[0] for run in runs), min(run[1] for run in runs)
+def cost(*arguments: str) -> list[float]:
+    """Seconds and megabytes of the whole command, then of the part after its imports."""
+    command = [sys.executable, "-c", METER, "matrix", *arguments]
+    runs = [subprocess.run(command, capture_output=True, check=True).stderr.split()[-4:] for _ in range(7)]
+    return [min(map(float, column)) for column in zip(*runs, strict=True)]
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         stacks = write_copies(Path(scratch))
-        start = cost("--help")
-        print(f"{os.cpu_count()} cores. Start-up, left out below: {start[0]:.2f} s, {start[1]:.0f} MB.\n")
-        print(f"| Format | {stacks} stacks | {stacks * (COPIES + 1)} stacks | Time | Memory |")
-        print("|---|---|---|---|---|")
+        print(f"{os.cpu_count()} cores.\n")
+        print(
+            f"| Format | {stacks} stacks | {stacks * (COPIES + 1)} stacks | Time | Memory "
+            "| Time after imports | Memory after imports |"
+        )
+        print("|---|---|---|---|---|---|---|")
         for form in FORMATS:
             small, large = (
-                [
-                    used - base
-                    for used, base in zip(cost("--format", form, "--out", scratch, *more), start, strict=True)
-                ]
+                cost("--format", form, "--out", scratch, *more)
                 for more in ((), ("--matrices", f"{scratch}/matrices"))
             )
-            figures = " | ".join(
-                f"{seconds:.2f} s, {megabytes:.1f} MB" for seconds, megabytes in (small, large)
-            )
-            print(f"| {form} | {figures} | {large[0] / small[0]:.1f}x | {large[1] / small[1]:.1f}x |")
+            figures = [f"{each[0]:.2f} s, {each[1]:.0f} MB" for each in (small, large)]
+            ratios = [f"{more / less:.1f}" for less, more in zip(small, large, strict=True)]
+            print(f"| {' | '.join([form, *figures, *ratios])} |")
 
 
 if __name__ == "__main__":

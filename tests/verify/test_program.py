@@ -135,6 +135,13 @@ def test_a_traceback_counts_only_if_nothing_was_logged_after_it(after, ends):
     assert not ends_in_traceback(after)
 
 
+def test_a_worker_that_dies_before_the_server_listens_is_noticed():
+    crash = 'Traceback (most recent call last):\n  File "x.py", line 1\nValueError: wrong shape\n'
+    address = "2026-12-25 15:08:24,725 - INFO - Starting httpd at 0.0.0.0 on port 8000...\n"
+    assert ends_in_traceback(crash + address) and ends_in_traceback(address + crash)
+    assert not ends_in_traceback(crash + address + "2026-12-25 15:08:25,001 - INFO - Loading weights\n")
+
+
 def test_sigterm_takes_the_server_down():
     record = fake_record()
     with subprocess.Popen(command(record, FAULT="hang"), stdout=subprocess.PIPE, text=True) as program:

@@ -16,6 +16,7 @@ _QUIET_AFTER_CRASH = 15.0
 _STARTING = (500, 502, 503, 504)
 _DYING_SECONDS = 2.0
 _LOG_ENTRY = re.compile(r"\d\d:\d\d|INFO|WARN|DEBUG|%\|")
+_ADDRESS = re.compile(r"\bon port \d+")
 
 
 def api_key() -> str | None:
@@ -123,7 +124,12 @@ class Stalled(Broken):
 
 
 def ends_in_traceback(log: str) -> bool:
-    """Whether nothing was logged after the last traceback, whose message may have several lines."""
+    """Whether nothing was logged after the last traceback, whose message may have several lines.
+
+    The line that announces the address does not count: it races with a worker that dies while loading.
+    """
     _, found, rest = log.rpartition("Traceback (most recent call last):\n")
     after = [line for line in rest.splitlines() if not line.startswith(" ")]
-    return bool(found) and not any(_LOG_ENTRY.search(line) for line in after[1:])
+    return bool(found) and not any(
+        _LOG_ENTRY.search(line) and not _ADDRESS.search(line) for line in after[1:]
+    )

@@ -31,10 +31,12 @@ def read_text(path: Path) -> str:
 
 
 def load(path: Path, model: type[T], newest_format: int = 1) -> T:
-    """Read a .json or TOML file as `model`, refusing a `format` newer than this release knows."""
+    """Read a JSON or TOML file as `model`, refusing a `format` newer than this release knows."""
     text = read_text(path)
+    # Users name catalogues and reports as they like, and no TOML document opens with a brace.
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     try:
-        raw: Any = msgspec.json.decode(text) if path.suffix == ".json" else tomli.loads(text)
+        raw: Any = msgspec.json.decode(text) if is_json else tomli.loads(text)
         found = raw.get("format") if isinstance(raw, dict) else None
         if isinstance(found, int) and found > newest_format:
             raise InputError(

@@ -36,6 +36,7 @@ class Project:
     out: object
     index: LocalIndex
     record: object
+    store: dict
 
     def write(self, **changes):
         return write_stack(seal(msgspec.structs.replace(self.record, **changes)), self.out)
@@ -43,12 +44,27 @@ class Project:
     def build(self, *flags, **changes):
         name = self.write(**changes).record.name
         # A runner that has not logged in yet: the file is named, and does not exist.
-        env = {**self.index.env(self.out), "REGISTRY_AUTH_FILE": str(self.out / "no-login.json")}
+        login = {"REGISTRY_AUTH_FILE": str(self.out / "no-login.json")}
+        env = {**self.index.env(self.out), **login, **self.store}
         return envbuild("build", name, "--out", self.out, "--json", *flags, env=env)
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, base_image):
+def store(tmp_path_factory):
+    """Variables for a buildah store apart. Builds that overlap in one store can miss each other's cache."""
+    folder = tmp_path_factory.mktemp("store")
+    config = folder / "storage.conf"
+    config.write_text(
+        f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/root"\nrunroot = "{folder}/run"\n'
+    )
+    env = {"CONTAINERS_STORAGE_CONF": str(config)}
+    yield env
+    subprocess.run(["buildah", "rmi", "--all", "--force"], env=os.environ | env, capture_output=True)
+    subprocess.run(["umount", folder / "root" / "overlay"], capture_output=True)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, base_image, store):
     out = tmp_path_factory.mktemp("project")
     wheels = out / "wheels"
     installer_only = msgspec.structs.replace(draft(), wheels=())
@@ -74,11 +90,10 @@ def project(tmp_path_factory, base_image):
             system_packages=("libnuma1",),
         )
         yield Project(
-            out, index, draft(*pins, name="tiny", cuda="13.0", base_image=base_image, runtime=needs)
+            out, index, draft(*pins, name="tiny", cuda="13.0", base_image=base_image, runtime=needs), store
         )
     tags = [tag for image in engine.labelled_images("io.envbuild.engine=demo") for tag in image.tags]
-    for program in ("docker", "buildah"):
-        subprocess.run([program, "rmi", *tags], capture_output=True)
+    subprocess.run(["docker", "rmi", *tags], capture_output=True)
 
 
 @pytest.fixture(scope="module")

@@ -8,11 +8,11 @@ from __future__ import annotations
 import json
 import os
 import random
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from meter import metered
 
 from envbuild.doctor.report import LIMIT
 
@@ -47,15 +47,11 @@ def measure(path: Path, runs: int = 3) -> tuple[float, float, str]:
 
 
 def run(path: Path) -> tuple[float, float, str]:
-    with tempfile.TemporaryFile() as output:
-        command = [sys.executable, "-m", "envbuild", "doctor", "--offline", "--json", str(path)]
-        child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        output.seek(0)
-        result = json.load(output)
+    (seconds, megabytes, *_), output = metered("doctor", "--offline", "--json", str(path), check=False)
+    result = json.loads(output)
     advisories = (finding.get("advisory", "") for finding in result["findings"] or ())
     answer = result["error"]["code"] if "error" in result else "".join(advisories)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, answer
+    return seconds, megabytes, answer
 
 
 def write(path: Path, piece: Callable[[random.Random], str], size: int) -> Path:

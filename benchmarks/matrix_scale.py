@@ -8,11 +8,10 @@ size. Start-up flatters a ratio, so each run also measures what it used after im
 from __future__ import annotations
 
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+from meter import metered
 from msgspec.structs import replace
 
 from envbuild.data.catalog import load_catalog
@@ -22,22 +21,6 @@ from envbuild.matrix.select import Matrix, data_digest, ladder_path
 
 COPIES = 9
 FORMATS = ("table", "json", "markdown", "html")
-# VmHWM, unlike ru_maxrss, does not start at the parent's peak.
-METER = """
-import sys, time
-import envbuild.cli.app, envbuild.cli.matrix
-
-def used():
-    peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-    return time.process_time(), int(peak.split()[1]) / 1024
-
-before = used()
-try:
-    envbuild.cli.app.main()
-finally:
-    after = used()
-    print(*after, after[0] - before[0], after[1] - before[1], file=sys.stderr)
-"""
 
 
 def write_copies(root: Path) -> int:
@@ -70,9 +53,8 @@ def write_copies(root: Path) -> int:
 
 def cost(*arguments: str) -> list[float]:
     """Seconds and megabytes of the whole command, then of the part after its imports."""
-    command = [sys.executable, "-c", METER, "matrix", *arguments]
-    runs = [subprocess.run(command, capture_output=True, check=True).stderr.split()[-4:] for _ in range(7)]
-    return [min(map(float, column)) for column in zip(*runs, strict=True)]
+    runs = [metered("matrix", *arguments, check=True)[0] for _ in range(7)]
+    return [min(column) for column in zip(*runs, strict=True)]
 
 
 def main() -> None:

@@ -180,6 +180,14 @@ def test_concurrent_updates_lose_nothing(catalog, tmp_path):
     assert {image.version for image in read_catalogue(path).images} == versions
 
 
+@pytest.mark.parametrize("name", ["catalogue.json", "CATALOGUE.JSON", "images", "images.lock"])
+def test_a_catalogue_opens_again_whatever_its_name(catalog, tmp_path, name):
+    images = tuple(entry(version, {"sm_120": Proof("loaded", 595)}) for version in ("0.34.1", "0.35.0"))
+    for image in images:
+        add_image(tmp_path / name, image, catalog)
+    assert read_catalogue(tmp_path / name).images == images
+
+
 def test_the_sbom_of_the_largest_shipped_stack_is_valid_and_has_no_login():
     record = read_stack(max(stacks_in(shipped_root()), key=lambda path: path.stat().st_size)).record
     private = replace(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from envbuild.image.cache import CacheContents
-from envbuild.verify.storage import stored
+from envbuild.image.storage import stored
 
 
 def cache(*, clear: bool = False, volumes: bool = False) -> CacheContents:

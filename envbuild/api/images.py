@@ -17,7 +17,7 @@ from envbuild.publish.signing import signing_of
 from envbuild.stack.record import Stack
 from envbuild.stack.report import Level
 from envbuild.verify.options import parse_options
-from envbuild.verify.warm_build import build_warm
+from envbuild.warm.build import build_warm
 
 
 def build(

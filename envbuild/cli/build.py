@@ -128,7 +128,7 @@ def run_build(
         if warming is None:
             outcome = build_and_push(stack, options, out, progress, present)
         else:
-            from envbuild.verify.warm_build import build_warm
+            from envbuild.warm.build import build_warm
 
             starting = replace(warming.starting, gpus=warming.starting.gpus or tuple(map(str, archs)))
             outcome = build_warm(stack, options, starting, out, warming.catalog, progress, present)

@@ -24,7 +24,7 @@ def command(
 
     Example: envbuild cache clear
     """
-    from envbuild.verify.storage import stored
+    from envbuild.image.storage import stored
 
     if action not in ("show", "clear"):
         raise InputError("usage", f"Unknown action {action!r}. Choose show or clear.")

@@ -41,7 +41,7 @@ def model_rows(plan: ModelPlan, record: Record) -> Iterator[tuple[str, str]]:
 def run_line(plan: ModelPlan, record: Record) -> str:
     """The stack's line with the model's flags, and with its folder mounted."""
     from envbuild.image.run_line import docker_run_line
-    from envbuild.verify.model import local_model
+    from envbuild.models.fetch import local_model
 
     arch, image = plan.gpu.arch, image_tag(record)
     for_model = replace(record, archs={str(arch): Support(serve_args=plan.serve_args, env=plan.env)})

@@ -15,7 +15,7 @@ from envbuild.doctor.vocabulary import EngineWords, Vocabulary, load_vocabulary
 from envbuild.findings import Finding
 from envbuild.logs.failure import Failure
 from envbuild.models.description import ModelDescription
-from envbuild.rules.model_knowledge import ModelKnowledge
+from envbuild.rules.models.knowledge import ModelKnowledge
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.doctor.model import model_verdict
 from envbuild.doctor.nearest import try_release
 from envbuild.findings import Finding, errors, on_driver
-from envbuild.rules.model_knowledge import TRANSFORMERS
+from envbuild.rules.models.knowledge import TRANSFORMERS
 
 _IN_DEVICE_CODE = ("no-kernel", "driver-too-old")
 _NEVER_BY_A_STACK = ("checkpoint", "does-not-fit", "tensor-parallel", "unexplained", "unsupported-vendor")

@@ -31,7 +31,7 @@ from envbuild.findings import Finding, errors
 from envbuild.index.settings import load_settings
 from envbuild.logs.signatures import Match
 from envbuild.progress import SILENT, Progress
-from envbuild.rules.model_knowledge import ModelKnowledge
+from envbuild.rules.models.knowledge import ModelKnowledge
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from envbuild.hardware.gpus import Gpu
 from envbuild.models.checkpoint import check_checkpoint
 from envbuild.models.description import ModelDescription
 from envbuild.models.load import load_model
-from envbuild.rules.model_judge import ModelVerdict, judge_model
+from envbuild.rules.models.judge import ModelVerdict, judge_model
 from envbuild.rules.subject import Subject
 from envbuild.wheels.facts import Facts
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from envbuild.catalog.catalog import Catalog
 from envbuild.fleet.file import Demand
 from envbuild.make.compat import as_searched
-from envbuild.make.model_plan import ModelJudge
+from envbuild.make.models.plan import ModelJudge
 from envbuild.make.outcome import Outcome
 from envbuild.models.description import ModelDescription
 from envbuild.models.load import load_model

@@ -65,8 +65,8 @@ def make(
     judge = None
     # The rules for models, the index client and the resolver are imported only for the answers that use them.
     if request.models:
-        from envbuild.make.model_plan import ModelJudge
-        from envbuild.make.model_search import ModelSearch
+        from envbuild.make.models.plan import ModelJudge
+        from envbuild.make.models.search import ModelSearch
 
         judge = ModelJudge(catalog)
         answer = ModelSearch(searched, judge, matrix, shipped, tools).answer()

@@ -10,7 +10,7 @@ from envbuild.catalog.engine import Engine
 from envbuild.index.client import Index
 from envbuild.index.model_releases import reader_id, updated_history
 from envbuild.progress import Progress
-from envbuild.rules.model_knowledge import ModelKnowledge
+from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.wheels.model_history import history_path, read_history, write_history
 
 

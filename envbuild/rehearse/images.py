@@ -13,9 +13,9 @@ from envbuild.image.build import Built, build
 from envbuild.image.direct.ready import NeedsDockerfile
 from envbuild.image.direct.run import build_direct
 from envbuild.image.options import DIRECT, BuildOptions, image_tag
+from envbuild.image.volumes import LABEL
 from envbuild.progress import Progress
 from envbuild.stack.record import Record, Stack
-from envbuild.verify.volumes import LABEL
 
 
 def build_as_asked(stack: Stack, options: BuildOptions, out: Path, progress: Progress) -> Built:

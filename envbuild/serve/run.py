@@ -19,11 +19,11 @@ from envbuild.image.build import ensure_built
 from envbuild.image.options import BuildOptions
 from envbuild.image.venv.run import InstallOptions, default_folder, install
 from envbuild.make.outcome import ModelPlan, Outcome
+from envbuild.models.fetch import fetch_model, local_model
 from envbuild.progress import SILENT, Progress
 from envbuild.serve.servers import HOST, Launch, Server, in_container, in_environment
 from envbuild.serve.watch import Watch
 from envbuild.stack.record import Record
-from envbuild.verify.model import fetch_model, local_model
 from envbuild.verify.targets import cards_for, why_not_here
 
 _TRUST = "--trust-remote-code"

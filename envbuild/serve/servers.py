@@ -15,11 +15,11 @@ from envbuild.errors import SurroundingsError
 from envbuild.hardware.detect import LocalGpu
 from envbuild.image import daemon
 from envbuild.image.run_line import cache_volume
+from envbuild.models.fetch import LocalModel
 from envbuild.stack.installed import Installed
 from envbuild.stack.recipe import USER
 from envbuild.stack.record import Record
 from envbuild.verify.container import started
-from envbuild.verify.model import LocalModel
 
 HOST = "127.0.0.1"
 _SECONDS_TO_STOP = 20

@@ -19,12 +19,12 @@ from envbuild.errors import SurroundingsError
 from envbuild.hardware.detect import LocalGpu
 from envbuild.image import daemon
 from envbuild.image.build import Built
+from envbuild.image.volumes import home_volume, remove_stale_volumes
+from envbuild.models.fetch import LocalModel
 from envbuild.stack.record import Record
-from envbuild.verify.model import LocalModel
 from envbuild.verify.place import GRACE, Task, jobs_that_fit
 from envbuild.verify.program import program_source
 from envbuild.verify.results import parse_event
-from envbuild.verify.volumes import home_volume, remove_stale_volumes
 
 if TYPE_CHECKING:
     from docker.models.containers import Container

@@ -18,13 +18,14 @@ from envbuild.files import write_atomic
 from envbuild.hardware.arch import CPU, Arch
 from envbuild.image.bases import base_of
 from envbuild.image.source import remote_source
+from envbuild.models.fetch import DEFAULT_MODEL
 from envbuild.progress import Progress
 from envbuild.redact import redact
+from envbuild.simulator.choice import gpus_to_simulate, machine_for
+from envbuild.simulator.machine import Machine
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check, Level, Report
 from envbuild.stack.store import find_stack
-from envbuild.verify.machines import gpus_to_simulate, machine_for
-from envbuild.verify.model import DEFAULT_MODEL
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.plans import Planner
 from envbuild.verify.pods import Cluster, Document, model_in_pod, pod, to_yaml
@@ -32,7 +33,6 @@ from envbuild.verify.probe.events import Started
 from envbuild.verify.probe.plan import Plan
 from envbuild.verify.program import program_source
 from envbuild.verify.results import parse_event, report_from
-from envbuild.verify.simulator.machine import Machine
 from envbuild.verify.targets import choose_archs
 
 __all__ = ["Cluster", "find_candidate", "read_job_log", "steps_for", "write_job"]

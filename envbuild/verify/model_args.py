@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError
 from envbuild.hardware.gpus import Gpu
-from envbuild.make.model_plan import ModelJudge
+from envbuild.make.models.plan import ModelJudge
 from envbuild.models.description import ModelDescription
-from envbuild.rules.model_knowledge import ModelKnowledge
+from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.stack.record import Record, Support
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from envbuild.hardware.detect import LocalGpu
-from envbuild.verify.model import LocalModel
+from envbuild.models.fetch import LocalModel
 from envbuild.verify.probe.plan import Plan
 
 GRACE = 30.0

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import arch_matches, version_matches
 from envbuild.hardware.arch import Arch
+from envbuild.models.fetch import DEFAULT_MODEL, split_revision
+from envbuild.models.standin.folder import Dummy
+from envbuild.simulator.choice import machine_for, switches_for
+from envbuild.simulator.machine import Machine
 from envbuild.stack.recipe import COMPAT_VARIABLE
 from envbuild.stack.record import Record, Support
-from envbuild.verify.dummy.folder import Dummy
-from envbuild.verify.machines import machine_for, switches_for
 from envbuild.verify.misrecorded import true_hashes
-from envbuild.verify.model import DEFAULT_MODEL, split_revision
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.probe.plan import Contents, Plan, Script, Serve, Target
-from envbuild.verify.simulator.machine import Machine
 
 
 @dataclass(frozen=True)

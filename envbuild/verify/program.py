@@ -6,8 +6,14 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_EMPTY_PACKAGES = ("__init__.py", "hardware/__init__.py", "verify/__init__.py")
-_FILES = ("hardware/arch.py", "verify/probe/*.py", "verify/simulator/*.py", "verify/simulator/**/*.[ch]")
+_EMPTY_PACKAGES = ("__init__.py", "hardware/__init__.py", "models/__init__.py", "verify/__init__.py")
+_FILES = (
+    "hardware/arch.py",
+    "models/left_out.py",
+    "verify/probe/*.py",
+    "simulator/*.py",
+    "simulator/**/*.[ch]",
+)
 
 # The modules become real files, so that child processes can import them and tracebacks show their lines.
 _LAUNCHER = """

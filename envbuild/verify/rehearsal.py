@@ -14,16 +14,16 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Code, Finding
 from envbuild.hardware.arch import Arch
 from envbuild.logs.signatures import scan_log
+from envbuild.models.standin.folder import Dummy
+from envbuild.simulator.choice import rehearsing, switches_for
+from envbuild.simulator.machine import Machine
+from envbuild.simulator.trace import RUN_TIME, Fault, Trace
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check, Compilation, KernelLibrary, Rehearsal, Status
 from envbuild.verify.checks import log_check
-from envbuild.verify.dummy.folder import Dummy
-from envbuild.verify.dummy.sizes import compare_sizes, sizes_check
-from envbuild.verify.machines import rehearsing, switches_for
 from envbuild.verify.probe.events import SimulatorRan
 from envbuild.verify.probe.session import some
-from envbuild.verify.simulator.machine import Machine
-from envbuild.verify.simulator.trace import RUN_TIME, Fault, Trace
+from envbuild.verify.sizes import compare_sizes, sizes_check
 
 _NO_LINKS = "the cards had no peer access, so collectives went to NCCL, and not to the engine's own kernels"
 _COPIES = "copies of a kernel for different GPUs; the real runtime is assumed to take the one that fits"

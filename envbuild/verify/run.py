@@ -14,6 +14,7 @@ from envbuild.errors import EnvbuildError, Refusal
 from envbuild.findings import Finding
 from envbuild.image import daemon
 from envbuild.image.build import BuildOptions, Built, describe_image, ensure_built
+from envbuild.models.fetch import DEFAULT_MODEL
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.installed import read_installed
 from envbuild.stack.record import Record, Stack
@@ -21,7 +22,6 @@ from envbuild.stack.report import Check, Report, redact_report
 from envbuild.verify.advisories import open_advisories
 from envbuild.verify.checks import findings_check, host_check
 from envbuild.verify.container import InImage
-from envbuild.verify.model import DEFAULT_MODEL
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.place import Place
 from envbuild.verify.reports import write_report

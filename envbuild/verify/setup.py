@@ -16,17 +16,17 @@ from envbuild.hardware.detect import LocalGpu, detect
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.checkpoint import check_checkpoint
 from envbuild.models.description import ModelDescription
+from envbuild.models.fetch import DEFAULT_MODEL, LocalModel, fetch_model, local_model
 from envbuild.models.load import load_model
+from envbuild.models.standin.folder import Dummy, has_weights, write_dummy
 from envbuild.progress import Progress
+from envbuild.simulator.choice import gpus_to_simulate, machine_for, switches_for
+from envbuild.simulator.machine import Machine
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check
 from envbuild.verify.checks import findings_check
-from envbuild.verify.dummy.folder import Dummy, has_weights, write_dummy
-from envbuild.verify.machines import gpus_to_simulate, machine_for, switches_for
-from envbuild.verify.model import DEFAULT_MODEL, LocalModel, fetch_model, local_model
 from envbuild.verify.model_args import check_can_split
 from envbuild.verify.options import MOST_GPUS, VerifyOptions
-from envbuild.verify.simulator.machine import Machine
 from envbuild.verify.targets import cards_for, choose_archs, why_not_here
 
 

@@ -8,8 +8,8 @@ from envbuild.errors import Refusal
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.detect import LocalGpu
 from envbuild.hardware.gpus import GpuTable
+from envbuild.simulator.choice import through_compat
 from envbuild.stack.record import Record
-from envbuild.verify.machines import through_compat
 
 
 def choose_archs(

@@ -18,11 +18,11 @@ from pathlib import Path
 
 from envbuild.errors import SurroundingsError
 from envbuild.findings import Finding
+from envbuild.models.fetch import LocalModel
 from envbuild.paths import cache_root
 from envbuild.stack.installed import Installed
 from envbuild.stack.report import Check
 from envbuild.verify.checks import findings_check
-from envbuild.verify.model import LocalModel
 from envbuild.verify.place import GRACE, Task, jobs_that_fit
 from envbuild.verify.program import program_source
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from envbuild.models.fetch import DEFAULT_MODEL, fetch_model, split_revision
 from envbuild.progress import SILENT
-from envbuild.verify.model import DEFAULT_MODEL, fetch_model, split_revision
 from tests.support.cli import envbuild
 from tests.support.deploy import free_port, program
 from tests.support.osv import entry, write_records

@@ -17,10 +17,10 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from envbuild.image import daemon
+from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
 from envbuild.progress import SILENT
 from envbuild.publish.run import REPORT_TYPE
 from envbuild.publish.sbom import SBOM_TYPE
-from envbuild.verify.model import DEFAULT_MODEL, fetch_model
 from tests.support.cli import COMMAND, envbuild
 from tests.support.index import LocalIndex
 from tests.support.registry import PASSWORD, LocalRegistry

@@ -13,10 +13,10 @@ import yaml
 from msgspec.structs import replace
 
 from envbuild import api
+from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
 from envbuild.progress import SILENT
 from envbuild.stack.record import Compat, Stack
 from envbuild.stack.store import find_stack
-from envbuild.verify.model import DEFAULT_MODEL, fetch_model
 from tests.support.cli import envbuild
 from tests.support.demo_matrix import NEW, OLD, write_matrix
 from tests.support.deploy import REFERENCE, free_port, list_as_published, program

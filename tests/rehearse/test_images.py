@@ -9,10 +9,10 @@ from docker.errors import NotFound
 
 from envbuild.image import daemon
 from envbuild.image.options import BuildOptions, image_tag
+from envbuild.image.volumes import LABEL
 from envbuild.progress import SILENT
 from envbuild.rehearse import images
 from envbuild.stack.record import Stack
-from envbuild.verify.volumes import LABEL
 from tests.support.drafts import draft
 
 pytestmark = pytest.mark.container

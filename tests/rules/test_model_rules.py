@@ -4,10 +4,10 @@ import pytest
 
 from envbuild.findings import on_driver
 from envbuild.models.load import load_model
-from envbuild.rules.model_case import ModelCase
-from envbuild.rules.model_judge import judge_model, placement
-from envbuild.rules.model_knowledge import ModelKnowledge
-from envbuild.rules.model_transformers import better_transformers
+from envbuild.rules.models.case import ModelCase
+from envbuild.rules.models.judge import judge_model, placement
+from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.rules.models.transformers import better_transformers
 from envbuild.rules.subject import Subject
 from envbuild.wheels.summaries import Summaries
 from tests.support.models import described, model_folder

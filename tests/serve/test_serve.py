@@ -11,8 +11,8 @@ import pytest
 
 from envbuild import api
 from envbuild.image import daemon
+from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
 from envbuild.progress import SILENT
-from envbuild.verify.model import DEFAULT_MODEL, fetch_model
 from tests.support.cli import COMMAND, envbuild
 
 CONFIG = {

@@ -3,10 +3,10 @@ import os
 
 import pytest
 
+from envbuild.simulator.build import build
+from envbuild.simulator.choice import machine_for
+from envbuild.simulator.trace import read_trace
 from envbuild.stack.record import Support
-from envbuild.verify.machines import machine_for
-from envbuild.verify.simulator.build import build
-from envbuild.verify.simulator.trace import read_trace
 from tests.simulator import cases
 from tests.support.serving import fake_record, install_wheels
 

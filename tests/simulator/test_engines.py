@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from envbuild.verify.volumes import remove_stale_volumes
+from envbuild.image.volumes import remove_stale_volumes
 from tests.support.cli import envbuild
 
 pytestmark = [pytest.mark.large, pytest.mark.container]

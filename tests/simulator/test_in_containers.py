@@ -11,13 +11,13 @@ from envbuild.formats import to_toml
 from envbuild.image import daemon
 from envbuild.image.build import describe_image
 from envbuild.image.direct.adding import add_layer
+from envbuild.image.volumes import LABEL, remove_stale_volumes
 from envbuild.progress import SILENT
 from envbuild.stack.record import Pin, Runtime, Support
 from envbuild.stack.report import read_reports
 from envbuild.stack.store import find_stack
 from envbuild.verify.options import parse_options
-from envbuild.verify.volumes import LABEL, remove_stale_volumes
-from envbuild.verify.warm import check_warm, warm_up
+from envbuild.warm.collect import check_warm, warm_up
 from tests.support.cli import envbuild
 from tests.support.serving import FAKE_SERVER, fake_record
 from tests.support.wheel import build_wheel

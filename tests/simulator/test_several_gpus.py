@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from envbuild.verify.simulator.build import build
+from envbuild.simulator.build import build
 from tests.simulator.conftest import STRICT
 from tests.support.serving import compile_library, needs_gcc
 

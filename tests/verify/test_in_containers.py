@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from envbuild.formats import to_toml
 from envbuild.image import daemon
+from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
 from envbuild.progress import SILENT
 from envbuild.stack.report import read_reports
 from envbuild.stack.store import load_sealed, write_stack
-from envbuild.verify.model import DEFAULT_MODEL, fetch_model
 from tests.support.cli import COMMAND, envbuild
 from tests.support.serving import FAKE_SERVER
 

@@ -5,8 +5,8 @@ import pytest
 from envbuild.catalog.engine import Probe
 from envbuild.errors import InputError, Refusal
 from envbuild.hardware.detect import LocalGpu
+from envbuild.models.fetch import local_model
 from envbuild.stack.record import Support
-from envbuild.verify.model import local_model
 from envbuild.verify.options import parse_options
 from envbuild.verify.targets import choose_archs, why_not_here
 from tests.support.serving import fake_record

@@ -13,7 +13,7 @@ from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.doctor.culprits import packages_in
 from envbuild.errors import did_you_mean
 from envbuild.logs.signatures import Match
-from envbuild.rules.model_knowledge import TRANSFORMERS
+from envbuild.rules.models.knowledge import TRANSFORMERS
 
 
 def _range(releases: Sequence[str], package: str, case: Case) -> str:

@@ -22,7 +22,7 @@ from envbuild.publish.export.service import Service
 from envbuild.publish.image_list import IMAGE_LIST_FILE
 from envbuild.publish.sbom import not_listed, sbom
 from envbuild.redact import redact
-from envbuild.rules.model_knowledge import ModelKnowledge
+from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.stack.record import Record, Support
 from envbuild.stack.report import read_reports
 from envbuild.verify.model_args import check_can_split, support_for

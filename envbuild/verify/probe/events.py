@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from envbuild.verify.simulator.trace import Trace
+from envbuild.simulator.trace import Trace
 
 MARKER = "envbuild"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from envbuild.verify.simulator.machine import HostKernel, Machine
+from envbuild.simulator.machine import HostKernel, Machine
 
 PLAN_FORMAT = 1
 

@@ -11,6 +11,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from envbuild.simulator.build import CannotBuild, Simulator, build
+from envbuild.simulator.machine import Machine
+from envbuild.simulator.trace import Trace, read_trace
 from envbuild.verify.probe import installed
 from envbuild.verify.probe.compilers import c_compiler
 from envbuild.verify.probe.conversation import ON_GPU
@@ -19,9 +22,6 @@ from envbuild.verify.probe.events import SimulatorRan, Waiting
 from envbuild.verify.probe.plan import Plan, Serve, Target
 from envbuild.verify.probe.server import NO_TELEMETRY, OwnServer, ServerChecks, start_server
 from envbuild.verify.probe.session import Failed, Session
-from envbuild.verify.simulator.build import CannotBuild, Simulator, build
-from envbuild.verify.simulator.machine import Machine
-from envbuild.verify.simulator.trace import Trace, read_trace
 
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 30
 _TUNING_RESULTS = ("*.best_config", "*.autotune.json", "autotune*/**/*.json", "*_autotune*/**/*.json")

@@ -7,6 +7,7 @@ import os
 from contextlib import ExitStack
 from functools import partial
 
+from envbuild.models.left_out import MODEL_FILES_LEFT_OUT
 from envbuild.verify.probe import gpu
 from envbuild.verify.probe.conversation import ON_CPU, ON_GPU, Budget, Conversation
 from envbuild.verify.probe.events import ServerRan
@@ -14,17 +15,6 @@ from envbuild.verify.probe.plan import Plan, Serve, Target
 from envbuild.verify.probe.process import isolated
 from envbuild.verify.probe.server import NO_TELEMETRY, OwnServer, Server, ServerChecks, start_server
 from envbuild.verify.probe.session import Session, Skipped
-
-MODEL_FILES_LEFT_OUT = (
-    "*.onnx",
-    "*.onnx_data",
-    "*.gguf",
-    "*.h5",
-    "*.msgpack",
-    "onnx/*",
-    "original/*",
-    "runs/*",
-)
 
 
 def check_server(

@@ -14,6 +14,7 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, Refusal, SurroundingsError
 from envbuild.image import daemon
 from envbuild.image.build import Built
+from envbuild.image.volumes import new_home_volume
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.recipe import USER
 from envbuild.stack.record import Record, Stack
@@ -23,8 +24,7 @@ from envbuild.verify.results import Results
 from envbuild.verify.runner import Runner
 from envbuild.verify.setup import Goal, check_folder, goals_for, models_for
 from envbuild.verify.verdict import refuse_failures, refuse_inconclusive
-from envbuild.verify.volumes import new_home_volume
-from envbuild.verify.warm_layer import Layer
+from envbuild.warm.layer import Layer
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from envbuild.catalog.model_reading import Fact
 from envbuild.findings import Code, Finding, Severity
 from envbuild.hardware.arch import Arch
 from envbuild.models.description import ModelDescription
-from envbuild.rules.model_knowledge import TRANSFORMERS, ModelKnowledge, describe_releases
+from envbuild.rules.models.knowledge import TRANSFORMERS, ModelKnowledge, describe_releases
 from envbuild.rules.subject import Subject
 
 Entry = TypeVar("Entry", bound=ForModels)

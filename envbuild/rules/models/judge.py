@@ -9,13 +9,13 @@ from envbuild.findings import Finding
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
-from envbuild.rules.model_case import ModelCase, Remark
-from envbuild.rules.model_kernels import kernel_remarks
-from envbuild.rules.model_knowledge import ModelKnowledge
-from envbuild.rules.model_memory import MemoryRule, Placement
-from envbuild.rules.model_needs import need_remarks
-from envbuild.rules.model_support import support_remarks
-from envbuild.rules.model_transformers import transformers_remarks
+from envbuild.rules.models.case import ModelCase, Remark
+from envbuild.rules.models.kernels import kernel_remarks
+from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.rules.models.memory import MemoryRule, Placement
+from envbuild.rules.models.needs import need_remarks
+from envbuild.rules.models.support import support_remarks
+from envbuild.rules.models.transformers import transformers_remarks
 from envbuild.rules.subject import Subject
 
 _FIRST_WITH_BFLOAT16 = Arch(80)

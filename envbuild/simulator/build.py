@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild.verify.simulator import generate
-from envbuild.verify.simulator.machine import Machine
+from envbuild.simulator import generate
+from envbuild.simulator.machine import Machine
 
 SOURCES = Path(__file__).parent
 _CORE = "libenvbuild-simulator.so"

@@ -11,9 +11,9 @@ from envbuild.hardware.arch import Arch
 from envbuild.hardware.cards import Card
 from envbuild.hardware.gpus import Gpu
 from envbuild.hardware.target import Target
+from envbuild.simulator.machine import HostKernel, Machine
 from envbuild.stack.record import Record
 from envbuild.stack.serves import driver_in_effect
-from envbuild.verify.simulator.machine import HostKernel, Machine
 
 
 def rehearsing(record: Record, catalog: Catalog) -> Rehearsing:

@@ -16,21 +16,21 @@ from packaging.version import Version
 
 from envbuild.errors import SurroundingsError
 from envbuild.findings import Finding, errors, min_driver, on_driver
-from envbuild.make.model_advice import model_refusal, overrides_transformers, release_errors
-from envbuild.make.model_plan import ModelJudge
+from envbuild.make.models.advice import model_refusal, overrides_transformers, release_errors
+from envbuild.make.models.plan import ModelJudge
 from envbuild.make.shipped import Answer
 from envbuild.matrix.ladder import Step
 from envbuild.matrix.select import Matrix
 from envbuild.resolve.request import Request
-from envbuild.rules.model_knowledge import TRANSFORMERS
-from envbuild.rules.model_needs import missing_requirements
-from envbuild.rules.model_support import releases_with
-from envbuild.rules.model_transformers import better_transformers
+from envbuild.rules.models.knowledge import TRANSFORMERS
+from envbuild.rules.models.needs import missing_requirements
+from envbuild.rules.models.support import releases_with
+from envbuild.rules.models.transformers import better_transformers
 from envbuild.stack.record import Record
 from envbuild.stack.serves import serves
 
 if TYPE_CHECKING:
-    from envbuild.make.model_live import LiveReleases
+    from envbuild.make.models.live import LiveReleases
     from envbuild.resolve.tools import SearchTools
 
 # No other release has more memory, or the checkpoint's missing files.
@@ -88,7 +88,7 @@ class ModelSearch:
     @cached_property
     def _live(self) -> LiveReleases:
         # The index client and the resolver take longer to import than a shipped answer takes in all.
-        from envbuild.make.model_live import LiveReleases
+        from envbuild.make.models.live import LiveReleases
 
         return LiveReleases(self._tools(), self._judge.knowledge)
 

@@ -17,7 +17,7 @@ from envbuild.image.run import BuildOutcome, WarmStart, push_repository, send_on
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Stack
 from envbuild.verify.options import VerifyOptions
-from envbuild.verify.warm import check_can_warm, check_warm, warm_up
+from envbuild.warm.collect import check_can_warm, check_warm, warm_up
 
 WARM_LABEL = "io.envbuild.warm"
 

@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from envbuild.verify.warm_layer import Layer
+from envbuild.warm.layer import Layer
 
 SAMPLER = ".cache/flashinfer/0.7/90a/cached_ops/sampling"
 INDUCTOR = ".cache/vllm/torch_compile_cache/torch_aot_compile/1/inductor_cache"

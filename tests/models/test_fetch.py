@@ -10,7 +10,7 @@ import pytest
 
 PROGRAM = """
 from envbuild.progress import SILENT
-from envbuild.verify.model import DEFAULT_MODEL, fetch_model
+from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
 fetch_model(DEFAULT_MODEL, SILENT)
 print("the next line", flush=True)
 """

@@ -20,10 +20,10 @@ from envbuild.models.description import ModelDescription
 from envbuild.resolve.request import Request
 from envbuild.rules.advisories import advisory_findings
 from envbuild.rules.judge import waive
-from envbuild.rules.model_case import ModelCase
-from envbuild.rules.model_judge import ModelVerdict, judge_model, placement, runs_in_float32
-from envbuild.rules.model_knowledge import ModelKnowledge
-from envbuild.rules.model_support import is_method_deprecated
+from envbuild.rules.models.case import ModelCase
+from envbuild.rules.models.judge import ModelVerdict, judge_model, placement, runs_in_float32
+from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.rules.models.support import is_method_deprecated
 from envbuild.rules.subject import Subject
 from envbuild.stack.record import Pin, Record
 from envbuild.wheels.facts import Facts

@@ -11,7 +11,7 @@ from envbuild.catalog.model_data import Serving
 from envbuild.findings import Finding, Severity, errors
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
-from envbuild.rules.model_case import Remark
+from envbuild.rules.models.case import Remark
 
 SHORTEST_CONTEXT = 2048
 """A model fits if one sequence of this length does."""

@@ -6,7 +6,7 @@ import contextlib
 
 from envbuild.errors import SurroundingsError
 from envbuild.image import cache, daemon
-from envbuild.verify.volumes import LABEL
+from envbuild.image.volumes import LABEL
 
 
 def stored(clear: bool, volumes: bool) -> cache.CacheContents:

@@ -14,13 +14,13 @@ from typing import Any
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.models.config import LANGUAGE_KEYS, Config
 from envbuild.models.description import ModelDescription
+from envbuild.models.fetch import LocalModel
 from envbuild.models.load import describe_config, load_model
 from envbuild.models.source import Source, open_source
-from envbuild.verify.dummy import tensors
-from envbuild.verify.dummy.cut import TOWER_KEYS, Cut, cut_config
-from envbuild.verify.dummy.families import Processor, processor_of
-from envbuild.verify.dummy.tokenizer import chat_template, processor_settings, tokenizer_files
-from envbuild.verify.model import LocalModel
+from envbuild.models.standin import tensors
+from envbuild.models.standin.cut import TOWER_KEYS, Cut, cut_config
+from envbuild.models.standin.families import Processor, processor_of
+from envbuild.models.standin.tokenizer import chat_template, processor_settings, tokenizer_files
 
 _SMALL_FILES = re.compile(r"(?!.*\.index\.json$).*\.(json|py|jinja|txt|tiktoken|model(\.v\d+)?)")
 _LARGEST_SMALL_FILE = 128 << 20

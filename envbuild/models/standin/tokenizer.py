@@ -7,8 +7,8 @@ import json
 from typing import Any
 
 from envbuild.models.config import Config
-from envbuild.verify.dummy.cut import TOWER_KEYS
-from envbuild.verify.dummy.families import Processor
+from envbuild.models.standin.cut import TOWER_KEYS
+from envbuild.models.standin.families import Processor
 
 _START, _END = "<|im_start|>", "<|im_end|>"
 _LARGEST_VOCABULARY = 1 << 21

@@ -8,16 +8,16 @@ from dataclasses import replace
 from packaging.version import Version
 
 from envbuild.findings import Finding, errors, min_driver, on_driver
-from envbuild.make.model_plan import ModelJudge, named
+from envbuild.make.models.plan import ModelJudge, named
 from envbuild.make.outcome import NoSoundStack
 from envbuild.matrix.ladder import Step
 from envbuild.matrix.select import Matrix, choose
 from envbuild.resolve.request import Request
 from envbuild.rules.judge import waive
-from envbuild.rules.model_judge import judge_model
-from envbuild.rules.model_knowledge import TRANSFORMERS
-from envbuild.rules.model_support import releases_with
-from envbuild.rules.model_transformers import out_of_bounds
+from envbuild.rules.models.judge import judge_model
+from envbuild.rules.models.knowledge import TRANSFORMERS
+from envbuild.rules.models.support import releases_with
+from envbuild.rules.models.transformers import out_of_bounds
 from envbuild.rules.requirements import parse_all
 
 

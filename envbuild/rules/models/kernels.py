@@ -11,7 +11,7 @@ from envbuild.hardware.arch import Arch
 from envbuild.hardware.cuda import numbers
 from envbuild.rules.kernels import Reach, describe, general_set
 from envbuild.rules.linkage import Placed
-from envbuild.rules.model_case import ModelCase, Remark
+from envbuild.rules.models.case import ModelCase, Remark
 
 _WITH_OWN_KERNELS = {"quantized", "moe", "latent-attention", "linear-attention"}
 

@@ -15,7 +15,7 @@ from envbuild.resolve.request import Request
 from envbuild.resolve.search import Search
 from envbuild.resolve.solve import unresolvable
 from envbuild.resolve.tools import SearchTools
-from envbuild.rules.model_knowledge import ModelKnowledge
+from envbuild.rules.models.knowledge import ModelKnowledge
 
 
 class LiveReleases:

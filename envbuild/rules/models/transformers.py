@@ -13,9 +13,9 @@ from envbuild.findings import Finding
 from envbuild.models.description import Import
 from envbuild.models.weights import listed
 from envbuild.rules.advisories import command_matches
-from envbuild.rules.model_case import ModelCase, Remark
-from envbuild.rules.model_knowledge import TRANSFORMERS
-from envbuild.rules.model_support import falls_back_to_transformers, lacking_architecture
+from envbuild.rules.models.case import ModelCase, Remark
+from envbuild.rules.models.knowledge import TRANSFORMERS
+from envbuild.rules.models.support import falls_back_to_transformers, lacking_architecture
 
 
 @dataclass(frozen=True)

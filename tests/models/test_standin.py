@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.models.checkpoint import check_checkpoint
 from envbuild.models.load import describe_config
+from envbuild.models.standin import tensors
+from envbuild.models.standin.cut import cut_config
+from envbuild.models.standin.folder import write_dummy
 from envbuild.progress import SILENT
+from envbuild.simulator.choice import machine_for
+from envbuild.simulator.trace import Launched, Trace
 from envbuild.stack.record import Support
 from envbuild.stack.report import Check
-from envbuild.verify.dummy import tensors
-from envbuild.verify.dummy.cut import cut_config
-from envbuild.verify.dummy.folder import write_dummy
-from envbuild.verify.machines import machine_for
 from envbuild.verify.options import parse_options
 from envbuild.verify.probe.events import SimulatorRan
 from envbuild.verify.rehearsal import judge
 from envbuild.verify.setup import check_folder, goals_for, models_for
-from envbuild.verify.simulator.trace import Launched, Trace
 from tests.support.models import CONFIGS, config_of, described, model_folder
 from tests.support.serving import fake_record
 

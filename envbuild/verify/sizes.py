@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from envbuild.catalog.engine import Figure
 from envbuild.findings import Finding
+from envbuild.models.standin.folder import Dummy
 from envbuild.stack.report import Check, RehearsedModel, SizeComparison
-from envbuild.verify.dummy.folder import Dummy
 
 _TOLERANCE = 0.1
 # Engines divide by 1024, whichever way they spell the unit.

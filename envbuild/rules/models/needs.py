@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 
 from envbuild.hardware.arch import Arch
 from envbuild.models.weights import listed
-from envbuild.rules.model_case import ModelCase, Remark
-from envbuild.rules.model_knowledge import TRANSFORMERS
-from envbuild.rules.model_transformers import imports_run
+from envbuild.rules.models.case import ModelCase, Remark
+from envbuild.rules.models.knowledge import TRANSFORMERS
+from envbuild.rules.models.transformers import imports_run
 from envbuild.rules.requirements import requirements_of
 
 

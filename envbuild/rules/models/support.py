@@ -10,8 +10,8 @@ from packaging.version import Version
 from envbuild.errors import did_you_mean
 from envbuild.findings import Finding
 from envbuild.hardware.arch import Arch
-from envbuild.rules.model_case import ModelCase, Remark
-from envbuild.rules.model_knowledge import TRANSFORMERS, describe_releases
+from envbuild.rules.models.case import ModelCase, Remark
+from envbuild.rules.models.knowledge import TRANSFORMERS, describe_releases
 
 
 def support_remarks(case: ModelCase, archs: Sequence[Arch]) -> Iterator[Remark]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from envbuild.verify.simulator.machine import HostKernel, Machine
+from envbuild.simulator.machine import HostKernel, Machine
 
 HARMLESS = {
     "libcuda": r"""cu(

@@ -13,8 +13,8 @@ from pathlib import Path
 from envbuild.errors import InputError
 from envbuild.models.config import LAYER_COUNT_KEYS, Config
 from envbuild.models.description import ModelDescription, Quantization, Shape
-from envbuild.verify.dummy.cut import Cut
-from envbuild.verify.dummy.families import Layout, layouts_of
+from envbuild.models.standin.cut import Cut
+from envbuild.models.standin.families import Layout, layouts_of
 
 _LAYER = re.compile(r"(.*?\b(?:layers?|blocks?|h)\.)(\d+)(\..*)")
 _IN_TOWER = {"vision_config": re.compile(r"vis(ion|ual)|\bvpm\b"), "audio_config": re.compile("audio")}

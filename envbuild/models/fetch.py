@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from envbuild.errors import InputError, SurroundingsError
+from envbuild.models.left_out import MODEL_FILES_LEFT_OUT
 from envbuild.progress import Progress
-from envbuild.verify.probe.served import MODEL_FILES_LEFT_OUT
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 

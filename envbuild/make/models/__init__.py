@@ -1,0 +1,1 @@
+"""The part of `make` that finds a stack for the user's models."""

@@ -1,0 +1,1 @@
+"""The rules about a model on an engine release."""

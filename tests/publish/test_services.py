@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from envbuild import api
 from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
 from envbuild.progress import SILENT
+from envbuild.stack.recipe import USER
 from envbuild.stack.record import Compat, Stack
 from envbuild.stack.store import find_stack
 from tests.support.cli import envbuild
@@ -115,6 +116,28 @@ def test_the_batch_script_hands_apptainer_what_was_asked(stack, tmp_path):
     words = subprocess.check_output(["bash", exported.files[0]], env=env, text=True).split("\0")[:-1]
     assert words[:4] == [AWKWARD[0], "t", "run", "--nv"]
     assert words[-len(AWKWARD) - 2 :] == ["--dtype", "half", *AWKWARD]
+
+
+def test_the_batch_script_keeps_the_times_of_what_the_image_compiled(stack, tmp_path):
+    [script] = export(stack, "apptainer", tmp_path).files
+    warm = tmp_path / "image/.cache/kernel.so"
+    warm.parent.mkdir(parents=True)
+    warm.write_text("of the image")
+    os.utime(warm, (1000, 1000))
+    # `exec` runs the command that follows the SIF, on the folders that the container would see.
+    stand_in = tmp_path / "apptainer"
+    stand_in.write_text(
+        '#!/bin/bash\n[ "$1" = exec ] || exit 0\nbound=${5%:/mnt}; shift 6\n'
+        f'set -- "${{@/#\\/mnt/$bound}}"; exec "${{@/#$INSIDE/{tmp_path}/image}}"'
+    )
+    stand_in.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path), "INSIDE": USER.home}
+    subprocess.run(["bash", script], env=env, check=True)
+    [copy] = tmp_path.glob(".cache/envbuild-compiled/*/.cache/kernel.so")
+    assert (copy.read_text(), copy.stat().st_mtime) == ("of the image", 1000)
+    copy.write_text("compiled later")
+    subprocess.run(["bash", script], env=env, check=True)
+    assert copy.read_text() == "compiled later"
 
 
 def test_the_published_image_is_the_default_and_an_edit_is_kept(stack, tmp_path):

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 # A row imports only from the rows above it, so the packages of one row know nothing of each other.
 ROWS = [
     "__init__ errors paths progress redact",
-    "files formats retry",
+    "files formats retry secret",
     "findings",
     "hardware",
     "catalog",

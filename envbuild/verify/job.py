@@ -21,6 +21,7 @@ from envbuild.image.source import remote_source
 from envbuild.models.fetch import DEFAULT_MODEL
 from envbuild.progress import Progress
 from envbuild.redact import redact
+from envbuild.secret import find_secrets, refuse_secrets
 from envbuild.simulator.choice import gpus_to_simulate, machine_for
 from envbuild.simulator.machine import Machine
 from envbuild.stack.record import Record
@@ -160,12 +161,7 @@ def write_job(
     catalog: Catalog,
 ) -> Path:
     """A file for `kubectl apply` under `out`/jobs, named after the Job."""
-    if options.secrets or redact(options.model or "") != (options.model or ""):
-        raise InputError(
-            "usage",
-            "A key, token or URL login in --env, --serve-arg or --model would be written to the Job's file. "
-            "Use --env-secret.",
-        )
+    refuse_secrets(find_secrets(options.env, options.serve_args, options.model), "Use --env-secret.")
     files = _files(record, arch, candidate, options, cluster, catalog)
     documents = _documents(record, arch, candidate.reference, files, options, cluster)
     path = out / "jobs" / f"{documents[0]['metadata']['name']}.yaml"

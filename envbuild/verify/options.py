@@ -8,15 +8,14 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from envbuild.errors import InputError
-from envbuild.redact import redact, secrets_in
+from envbuild.redact import redact
+from envbuild.secret import find_secrets
 from envbuild.stack.report import Level
 
 DEFAULT_TIMEOUT = 3600.0
 MOST_GPUS = 16
-_SECRET = re.compile(r"(keys?|token|secret|password)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,8 @@ class VerifyOptions:
 
     @property
     def secrets(self) -> list[str]:
-        """Values that no report or message may show: those with a telling name, and those in URLs."""
-        words = [
-            part for word in self.serve_args for part in (word.split("=", 1) if word[:1] == "-" else [word])
-        ]
-        flags = [(flag, value) for flag, value in pairwise(words) if flag.startswith("-")]
-        named = [value for name, value in (*self.env.items(), *flags) if value and _SECRET.search(name)]
-        return [*named, *(secret for text in (*self.env.values(), *words) for secret in secrets_in(text))]
+        """Values that no report or message may show."""
+        return [secret.value for secret in find_secrets(self.env, self.serve_args, self.model)]
 
     @property
     def own_setup(self) -> tuple[str, ...]:

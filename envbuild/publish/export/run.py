@@ -21,8 +21,8 @@ from envbuild.publish.export.contents import describe
 from envbuild.publish.export.service import Service
 from envbuild.publish.image_list import IMAGE_LIST_FILE
 from envbuild.publish.sbom import not_listed, sbom
-from envbuild.redact import redact
 from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.secret import find_secrets, refuse_secrets
 from envbuild.stack.record import Record, Support
 from envbuild.stack.report import read_reports
 from envbuild.verify.model_args import check_can_split, support_for
@@ -104,15 +104,8 @@ def _export_sbom(record: Record, image: ChosenImage | None, out: Path, progress:
 
 def _check(form: Format, options: ExportOptions) -> None:
     server, cluster = options.server, options.cluster
-    model = server.model or ""
-    if server.secrets or redact(model) != model:
-        remedy = (
-            "Use --env-secret." if form == "kubernetes" else "HF_TOKEN is passed on when the service starts."
-        )
-        raise InputError(
-            "usage",
-            f"A key, token or URL login among the options would be written to the file. {remedy}",
-        )
+    remedy = "Use --env-secret." if form == "kubernetes" else "HF_TOKEN is passed on when the service starts."
+    refuse_secrets(find_secrets(server.env, server.serve_args, server.model), remedy)
     of_pods = (
         cluster.runtime_class,
         cluster.pull_secret,

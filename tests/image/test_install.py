@@ -3,9 +3,11 @@
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -127,6 +129,53 @@ def test_a_folder_changes_only_once_the_new_environment_is_whole(tmp_path, no_pi
     assert shell(*moved.serve).startswith(AWKWARD)
     (moved.installed.site_packages / "added-1.dist-info").mkdir()
     assert install(new, to=moved.installed.folder, wheels=wheels).changed
+
+
+@pytest.mark.parametrize(
+    ("harm", "kept"),
+    [
+        ("rm -r tool", []),
+        ("rm -r tool-1.0.dist-info", []),
+        ("rm ../../../bin/demo", []),
+        ("rm ../../../pyvenv.cfg", []),
+        (": > tool-1.0.dist-info/RECORD", [""]),
+        (
+            "cd tool; cp -p *.py $MINE; echo x = 2 > core.py; touch -r $MINE/core.py core.py",
+            ["x = 2\n"],
+        ),
+        ("rm -r tool; echo mine > $MINE/core.py; ln -s $MINE tool", ["mine\n"]),
+    ],
+)
+def test_missing_and_changed_files_are_mended_and_nothing_of_the_users_is_lost(tmp_path, no_pip, harm, kept):
+    tool = build_wheel(tmp_path, "tool", files={"tool/core.py": "x = 1\n"})
+    stack, folder = stack_with(tmp_path, pin_of(demo(tmp_path)), pin_of(tool)), tmp_path / "env"
+    site = install(stack, to=folder, wheels=tmp_path).installed.site_packages
+    (folder / "bin/mine").write_text("mine")
+    (tmp_path / "checkout").mkdir()
+    shell(f"cd {site}; {harm}", MINE=str(tmp_path / "checkout"))
+
+    mended = install(stack, to=folder, wheels=tmp_path)
+    assert mended.changed
+    assert "match their hashes" in check_files(stack.record.versions, str(site))
+    assert (site / "tool/core.py").read_text() == "x = 1\n"
+    assert shell(*mended.serve).startswith(AWKWARD)
+    assert (folder / "bin/mine").read_text() == "mine"
+    walked = os.walk(folder / ".envbuild/changed", followlinks=True)
+    assert [Path(place, name).read_text() for place, _, names in walked for name in names] == kept
+    assert not install(stack, to=folder, wheels=tmp_path / "not-read").changed
+
+
+def test_a_shared_path_a_wrong_record_and_a_copy_are_no_damage(tmp_path, no_pip):
+    winner = build_wheel(tmp_path, "alpha", files={"stray.py": "'alpha'"})
+    loser = build_wheel(tmp_path, "omega", files={"stray.py": "'omega'"})
+    stack = stack_with(tmp_path, pin_of(winner, overwrites=("omega",)), pin_of(loser))
+    folder = install(stack, to=tmp_path / "env", wheels=tmp_path).installed.folder
+    copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True)
+    assert not install(stack, to=copy, wheels=tmp_path / "not-read").changed
+
+    with next(folder.glob("lib/*/site-packages/alpha-*/RECORD")).open("a") as record:
+        record.write("never/shipped.py,sha256=x,1\nomega-1.0.dist-info/WHEEL,sha256=x,1\n")
+    assert not install(stack, to=folder, wheels=tmp_path / "not-read").changed
 
 
 def test_an_install_that_stopped_while_swapping_is_unfinished_until_it_runs_again(

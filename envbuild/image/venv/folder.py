@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -101,3 +103,29 @@ def move_in(new: Path, folder: Path, previous: Receipt) -> tuple[str, ...]:
     for name in names:
         (new / name).rename(folder / name)
     return names
+
+
+def mend(new: Path, folder: Path, damaged: Sequence[Path]) -> Path | None:
+    """Lay the files of `new` over the folder's. What the user added stays, and what they changed moves to
+    the folder that is returned."""
+    kept = folder / OWN_FOLDER / "changed" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    changed = set(damaged)
+
+    def lay(source: Path, target: Path) -> None:
+        if _is_folder(source) and _is_folder(target):
+            for entry in list(source.iterdir()):
+                lay(entry, target / entry.name)
+            return
+        if os.path.lexists(target) and (target in changed or _is_folder(source) or _is_folder(target)):
+            aside = kept / target.relative_to(folder)
+            aside.parent.mkdir(parents=True, exist_ok=True)
+            target.rename(aside)
+        source.replace(target)
+
+    lay(new, folder)
+    return kept if kept.exists() else None
+
+
+def _is_folder(path: Path) -> bool:
+    """A link to one is not: it may lead to the user's own checkout."""
+    return path.is_dir() and not path.is_symlink()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -16,11 +17,12 @@ from envbuild.hardware.detect import detect
 from envbuild.image import wheelhouse
 from envbuild.image.venv import host, installer
 from envbuild.image.venv.activation import serve_lines, write_activation
-from envbuild.image.venv.folder import check_ours, held, mark_as_ours, move_in, scratch, write_receipt
+from envbuild.image.venv.damage import damaged_files
+from envbuild.image.venv.folder import check_ours, held, mark_as_ours, mend, move_in, scratch, write_receipt
 from envbuild.index.settings import load_settings
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.context import TEMPLATES
-from envbuild.stack.installed import OWN_FOLDER, RECEIPT_FORMAT, Installed, Receipt
+from envbuild.stack.installed import OWN_FOLDER, RECEIPT_FORMAT, Installed, Receipt, receipt_file
 from envbuild.stack.quoting import checked
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.store import load_sealed
@@ -71,34 +73,45 @@ def install(
     installed = Installed(folder, record, host.host_toolkit(record))
 
     with held(folder, progress) as previous:
-        changed = options.force or options.python is not None or not _holds(previous, installed)
-        entries = _replace(installed, previous, options, progress) if changed else previous.entries
+        anew = options.force or options.python is not None or not _holds(previous, installed)
+        damaged = [] if anew else damaged_files(installed, previous.packages)
+        entries = previous.entries
+        if anew:
+            with _assembled(installed, options, progress) as new:
+                entries = move_in(new, folder, previous)
+        elif damaged:
+            progress.say(f"Mending {len(damaged)} missing or changed files, such as {damaged[0]}")
+            with _assembled(installed, options, progress) as new:
+                if kept := mend(new, folder, damaged):
+                    progress.say(f"The changed files are kept in {kept}")
         write_activation(installed)
         toolkit = str(installed.host_toolkit) if installed.host_toolkit else None
         write_receipt(folder, Receipt(RECEIPT_FORMAT, entries, record, toolkit, _packages(installed)))
+        if damaged:
+            receipt_file(folder).touch()
 
     cards = detect(catalog.gpus)
     here = sorted({card.gpu.arch for card in cards if str(card.gpu.arch) in record.archs})
     notes = (*host.missing_packages(record, catalog), *host.unserved_gpus(record, cards), *_notes(installed))
-    return Installation(installed, changed, serve_lines(installed, archs or here), notes)
+    return Installation(installed, anew or bool(damaged), serve_lines(installed, archs or here), notes)
 
 
 def _holds(receipt: Receipt, installed: Installed) -> bool:
-    """Whether the folder has these wheels from a finished install, and no package was changed since."""
+    """Whether the folder has these wheels from a finished install, and no package was added since."""
     if receipt.record is None or not installed.python.exists():
         return False
     if [pin.sha256 for pin in receipt.record.wheels] != [pin.sha256 for pin in installed.record.wheels]:
         return False
-    return receipt.packages == _packages(installed)
+    return set(_packages(installed)) <= set(receipt.packages)
 
 
 def _packages(installed: Installed) -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in installed.site_packages.glob("*.dist-info")))
 
 
-def _replace(
-    installed: Installed, previous: Receipt, options: InstallOptions, progress: Progress
-) -> tuple[str, ...]:
+@contextlib.contextmanager
+def _assembled(installed: Installed, options: InstallOptions, progress: Progress) -> Iterator[Path]:
+    """A whole new environment in the folder's scratch space."""
     record, folder = installed.record, installed.folder
     # It outlives a failure, so that the next run fetches only what is missing.
     downloads = folder / OWN_FOLDER / "wheels"
@@ -118,9 +131,8 @@ def _replace(
         installer.fill(new.folder, record, interpreter, wheels, progress)
         if record.runtime.cuda_home:
             _make_toolkit(new.site_packages / checked(record.runtime.cuda_home, "relative path"))
-        entries = move_in(new.folder, folder, previous)
+        yield new.folder
     shutil.rmtree(downloads, ignore_errors=True)
-    return entries
 
 
 def _wheels_in(folder: Path, record: Record) -> dict[str, Path]:

@@ -43,6 +43,8 @@ class Vendor(Model, frozen=True):
     name: str
     cards: tuple[str, ...]
     words: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    """Its runtime, which code for its accelerators links. Each is a soname up to `.so`."""
 
     def __post_init__(self) -> None:
         _check_patterns(self.cards)

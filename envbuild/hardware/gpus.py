@@ -73,6 +73,11 @@ class GpuTable:
         after = words[words.index(last) + 1 :]
         return next((name for key, name in self._editions.items() if after[: len(key)] == key), "")
 
+    def vendor_of_library(self, soname: str) -> str | None:
+        """The other maker whose runtime this is, also under the hashed name of a bundled copy."""
+        stem = re.sub(r"(-[0-9a-f]{8})?\.so.*", "", soname)
+        return next((vendor.name for vendor in self._vendors if stem in vendor.libraries), None)
+
     def other_vendor(self, text: str) -> tuple[str, str] | None:
         """The maker and the name of an accelerator in `text` that is not NVIDIA's. CPUs do not count."""
         for vendor in self._vendors:

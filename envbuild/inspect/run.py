@@ -27,6 +27,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.rules.judge import judge
 from envbuild.rules.linkage import Linkage
 from envbuild.rules.subject import Subject
+from envbuild.rules.vendors import vendor_findings
 from envbuild.wheels.facts import Facts, Library
 from envbuild.wheels.summaries import Summaries
 from envbuild.wheels.tags import best_wheel
@@ -151,6 +152,8 @@ def _judge(facts: Facts, target: Target, catalog: Catalog) -> list[Finding]:
     engine = next((e for e in catalog.engines.values() if facts.name in e.own_packages), None)
     subject = Subject({facts.name: facts}, engine=engine)
     findings = judge(subject, target.gpus, catalog)
+    if engine is None:
+        findings += vendor_findings(facts, catalog)
     judged = {placed.library.path for placed in Linkage(subject, None, catalog).judged}
     # The data says which libraries matter in an engine and in NVIDIA's toolkit, which has stubs.
     if not (engine or judged or facts.name.startswith("nvidia-")):

@@ -23,9 +23,7 @@ from envbuild.rules.kernels import library_kernel_findings
 from envbuild.rules.linkage import Linkage, Placed
 from envbuild.rules.loading import abi_finding, glibc_finding, outside_libraries
 from envbuild.rules.subject import Subject
-
-# Where wheel repair tools put other projects' libraries, and where a package keeps what it can do without.
-_AUXILIARY = re.compile(r"(\.libs|(^|/)plugins)/")
+from envbuild.rules.vendors import vendor_findings
 
 Verdicts = dict[Placed, list[Finding]]
 
@@ -44,17 +42,19 @@ class AddedCode:
 
         self.findings: list[Finding] = []
         """Those for which the GPU makes no difference."""
+        for name in sorted(subject.added & subject.wheels.keys()):
+            self.findings += vendor_findings(subject.wheels[name], catalog)
         self._loadable = [self._narrowed(libraries) for libraries in packages.values()]
         self.system_libraries: set[str] = set()
         """The sonames that no wheel supplies, and without which some package can load nothing."""
         if subject.complete and not errors(self.findings):
             for package in self._loadable:
-                self._note_outside_needs(list(filter(_is_own, package)))
+                self._note_outside_needs([placed for placed in package if placed.is_own])
 
     @property
     def libraries(self) -> list[Placed]:
         """The packages' own libraries that load in this set."""
-        return [placed for package in self._loadable for placed in package if _is_own(placed)]
+        return [placed for package in self._loadable for placed in package if placed.is_own]
 
     def findings_on(self, arch: Arch) -> Iterator[Finding]:
         for package in self._loadable:
@@ -78,7 +78,7 @@ class AddedCode:
         on_cuda = _ask(self._other_cuda, filter(self._links.cuda_majors, libraries))
         libraries = self._passing(libraries, on_cuda)
         on_torch = _ask(self._other_torch, (p for p in libraries if "torch" in self._subject.wheels))
-        on_torch = {placed: found for placed, found in on_torch.items() if _uses_torch(placed)}
+        on_torch = {placed: found for placed, found in on_torch.items() if placed.uses_torch}
         # A wheel is compiled against one torch, so a library that happens to load excuses no other.
         libraries = self._passing(libraries, on_torch, each_required=self._could_load)
         on_glibc = _ask(lambda placed: glibc_finding(placed, self._subject.glibc), libraries)
@@ -118,7 +118,7 @@ class AddedCode:
         return major_finding(placed, major, soname, self._catalog) if major > (self._major or 0) else None
 
     def _other_torch(self, placed: Placed) -> Finding | None:
-        if not _uses_torch(placed):
+        if not placed.uses_torch:
             return None
         if not self._subject.complete and not self._could_load(placed):
             return None  # A wheel that is not at hand may have the symbols.
@@ -149,14 +149,6 @@ def _ask(question: Callable[[Placed], Finding | None], libraries: Iterable[Place
     return {placed: [finding] if (finding := question(placed)) else [] for placed in libraries}
 
 
-def _uses_torch(placed: Placed) -> bool:
-    return bool(placed.library.torch_imports) or "libc10.so" in placed.library.needs
-
-
-def _is_own(placed: Placed) -> bool:
-    return not _AUXILIARY.search(placed.library.path)
-
-
 def _without_versions(name: str) -> str:
     """Equal for the builds of one thing, such as nixl-cu12 and nixl-cu13, of which a loader takes one."""
     return re.sub(r"\d+", "", name)
@@ -181,13 +173,13 @@ def _settled(
         return _demand(verdicts[placed])
 
     chosen = [min(alternatives, key=demand) for alternatives in builds.values()]
-    own = list(filter(_is_own, chosen))
+    own = [placed for placed in chosen if placed.is_own]
     deciding = max(filter(each_required, own), key=demand, default=None) or min(own, key=demand, default=None)
     if deciding:
         yield from verdicts[deciding]
     lowest = demand(deciding) if deciding else 0
-    if worse := sorted((placed for placed in chosen if demand(placed) > lowest), key=_is_own, reverse=True):
+    if worse := sorted((p for p in chosen if demand(p) > lowest), key=lambda p: not p.is_own):
         finding = max(errors(verdicts[worse[0]]), key=lambda finding: _demand([finding]))
         more = f" Libraries of that package with such a fault: {len(worse)}." if len(worse) > 1 else ""
         message = f"{finding.message}{more} The rest of the package may do without."
-        yield replace(finding, severity="warning" if _is_own(worse[0]) else "note", message=message)
+        yield replace(finding, severity="warning" if worse[0].is_own else "note", message=message)

@@ -17,6 +17,7 @@ from envbuild.rules.kernels import kernel_findings
 from envbuild.rules.linkage import Linkage
 from envbuild.rules.loading import glibc_findings, library_findings, symbol_findings
 from envbuild.rules.subject import Subject
+from envbuild.rules.vendors import vendor_findings
 
 
 def judge(subject: Subject, gpus: Sequence[Gpu], catalog: Catalog) -> list[Finding]:
@@ -28,7 +29,11 @@ def judge(subject: Subject, gpus: Sequence[Gpu], catalog: Catalog) -> list[Findi
 
 def judge_set(subject: Subject, catalog: Catalog) -> list[Finding]:
     """The rules for which the GPU makes no difference."""
-    return [*conflict_findings(subject.wheels), *nvcc_findings(subject, catalog)]
+    found = [*conflict_findings(subject.wheels), *nvcc_findings(subject, catalog)]
+    for name in subject.engine.own_packages if subject.engine else ():
+        if name in subject.wheels:
+            found += vendor_findings(subject.wheels[name], catalog)
+    return found
 
 
 def judge_on(subject: Subject, gpu: Gpu | None, catalog: Catalog) -> list[Finding]:

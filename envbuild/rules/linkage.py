@@ -15,6 +15,8 @@ from envbuild.rules.subject import Subject
 from envbuild.wheels.facts import Facts, Library
 
 _SONAME = re.compile(r"(lib\w+?)(?:-[0-9a-f]{8})?\.so\.(\d+)")
+# Where wheel repair tools put other projects' libraries, and where a package keeps what it can do without.
+_AUXILIARY = re.compile(r"(\.libs|(^|/)plugins)/")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,14 @@ class Placed:
 
     def __str__(self) -> str:
         return f"{self.library.filename} in {self.wheel.name} {self.wheel.version}"
+
+    @property
+    def is_own(self) -> bool:
+        return not _AUXILIARY.search(self.library.path)
+
+    @property
+    def uses_torch(self) -> bool:
+        return bool(self.library.torch_imports) or "libc10.so" in self.library.needs
 
 
 class Linkage:

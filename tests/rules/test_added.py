@@ -61,7 +61,26 @@ CASES = {
                 library("a/hip.so", imports=["torch_hip"], needs=["libtorch_hip.so"]),
             )
         ],
-        ["warning missing-symbol"],
+        ["warning no-kernel", "warning missing-symbol"],
+    ),
+    "all of it is for another vendor": (
+        [wheel("a", library("a/x.so", needs=["libamdhip64.so.7"]))],
+        ["error no-kernel"],
+    ),
+    "another vendor's runtime, behind a bundled library": (
+        [
+            wheel(
+                "a",
+                library("a/x.so", imports=["torch_here"], needs=["libops.so"]),
+                library("a/helper.so"),
+                library("a.libs/libops.so", needs=["libsycl-0123abcd.so.8"]),
+            )
+        ],
+        ["error no-kernel"],
+    ),
+    "a build for each vendor": (
+        [wheel("a", library("a/cuda.so", ["120"]), library("a/rocm.so", needs=["libamdhip64.so.7"]))],
+        [],
     ),
     "only PTX": ([wheel("a", library("a/x.so", ["80"], {"80": "9.2"}))], ["error driver-too-old"]),
     "a newer glibc": ([wheel("a", library("a/x.so", glibc="2.38"))], ["error glibc-too-old"]),

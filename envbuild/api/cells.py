@@ -45,6 +45,7 @@ def refresh(
     check: bool = False,
     render: bool = False,
     upgrade: bool = False,
+    keep_releases: bool = False,
     force: bool = False,
     engines: Sequence[str] = (),
     index_url: str | None = None,
@@ -54,5 +55,7 @@ def refresh(
     progress: Progress = SILENT,
 ) -> Refreshed:
     """Derive the matrix from the index into `out`. Raises Refusal if its files disagree with the data."""
-    options = RefreshOptions(texts(engines), check, render, upgrade, index_url, texts(find_links), force)
+    options = RefreshOptions(
+        texts(engines), check, render, upgrade, index_url, texts(find_links), force, keep_releases
+    )
     return refresh_and_check(options, Path(out), catalog_of(matrices), progress)

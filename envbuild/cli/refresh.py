@@ -22,6 +22,9 @@ def command(
         bool, typer.Option("--render", help="Write the stacks' files again from their pins. Offline.")
     ] = False,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Let existing pins move.")] = False,
+    keep_releases: Annotated[
+        bool, typer.Option("--keep-releases", help="Apply changed data, but take in no newer engine release.")
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Overwrite generated files that were edited.")
     ] = False,
@@ -39,7 +42,7 @@ def command(
     Example: envbuild refresh --engine vllm
     """
     asked = RefreshOptions(
-        tuple(engine or ()), check, render, upgrade, index_url, tuple(find_links or ()), force
+        tuple(engine or ()), check, render, upgrade, index_url, tuple(find_links or ()), force, keep_releases
     )
     stacks = refresh_and_check(asked, out, load_catalog(matrices or ()), output.TerminalProgress()).stacks
     if as_json:

@@ -51,16 +51,25 @@ def refresh(
     progress: Progress,
     upgrade: bool = False,
     force: bool = False,
+    keep_releases: bool = False,
 ) -> list[Ladders]:
-    """Without `force`, a file that the user edited stops it."""
+    """Without `force`, a file that the user edited stops it.
+
+    With `keep_releases`, existing ladders get no newer release than they have, and keep their date.
+    """
     grid = load_grid(catalog)
     tools = SearchTools(catalog, settings, progress, [out], upgrade=upgrade)
-    derived = [_derive(engine, platform, grid, out, tools) for engine in engines for platform in grid.archs]
+    derived = [
+        _derive(engine, platform, grid, out, tools, keep_releases)
+        for engine in engines
+        for platform in grid.archs
+    ]
     if len(engines) == len(catalog.engines):
         survey(grid.also_read, tools)
     if not force:
         refuse_edits((name for each in derived for name in (*each.records, *each.superseded)), out)
-    refresh_histories(catalog, engines, out, tools.index, progress)
+    if not keep_releases:
+        refresh_histories(catalog, engines, out, tools.index, progress)
     write_summaries(out / "matrices", tools.seen.values())
     for each in derived:
         _write(each, out, force)
@@ -74,23 +83,28 @@ class _Derived:
     superseded: Collection[str]
 
 
-def _derive(engine: Engine, platform: Platform, grid: Grid, out: Path, tools: SearchTools) -> _Derived:
+def _derive(
+    engine: Engine, platform: Platform, grid: Grid, out: Path, tools: SearchTools, keep_releases: bool
+) -> _Derived:
     path = ladder_path(out / "matrices", engine.name, platform)
     before = load(path, Ladders, LADDER_FORMAT) if path.is_file() else None
     rows = grid.rows(engine, platform)
+    kept = before if keep_releases else None
+    releases = [Version(step.version) for steps in kept.archs.values() for step in steps] if kept else []
+    specifier = f"<={max(releases)}" if releases else ""
     attempts = {}
     for name in rows:
         tools.progress.say(f"{engine.name} on {name}, {platform}")
         target = Target((tools.catalog.gpus.of_arch(Arch.named(name)),), platform=platform)
-        attempts[name] = list(_attempts(Request(engine, target), grid, tools))
+        attempts[name] = list(_attempts(Request(engine, target, specifier), grid, tools))
     found = [attempt for row in attempts.values() for attempt in row]
     for note in dict.fromkeys(note for attempt in found for note in attempt.notes):
         tools.progress.say(note.message)
 
-    today = f"{datetime.now(timezone.utc):%Y-%m-%d}"
+    date = kept.derived if kept else f"{datetime.now(timezone.utc):%Y-%m-%d}"
     archs = {name: tuple(map(step_of, row)) for name, row in attempts.items()}
     ladders = Ladders(
-        LADDER_FORMAT, engine.name, platform, data_digest(tools.catalog, engine, rows), today, archs
+        LADDER_FORMAT, engine.name, platform, data_digest(tools.catalog, engine, rows), date, archs
     )
     records = {attempt.record.name: attempt.record for attempt in found if attempt.record}
     if before is None:
@@ -98,7 +112,7 @@ def _derive(engine: Engine, platform: Platform, grid: Grid, out: Path, tools: Se
     for name in _losses(before, ladders):
         if record := tools.earlier.written.get(name):
             tools.earlier.require_offered(record, record.wheels)
-    unchanged = replace(before, derived=today) == ladders
+    unchanged = replace(before, derived=date) == ladders
     return _Derived(before if unchanged else ladders, records, before.stacks - ladders.stacks)
 
 

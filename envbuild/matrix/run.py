@@ -26,6 +26,7 @@ class RefreshOptions:
     index_url: str | None = None
     find_links: tuple[str, ...] = ()
     force: bool = False
+    keep_releases: bool = False
 
     def __post_init__(self) -> None:
         if self.check + self.render + self.upgrade > 1:
@@ -48,7 +49,9 @@ def refresh_and_check(
         render(catalog, engines, out, options.force)
     elif not options.check:
         settings = load_settings(options.index_url, options.find_links)
-        refresh(catalog, engines, out, settings, progress, options.upgrade, options.force)
+        refresh(
+            catalog, engines, out, settings, progress, options.upgrade, options.force, options.keep_releases
+        )
     if not options.check:
         for path in list(stale_evidence(catalog, engines, out)):
             path.unlink()

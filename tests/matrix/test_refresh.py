@@ -62,6 +62,14 @@ def test_a_new_release_replaces_its_predecessor_and_make_answers_from_the_result
     assert (result["version"], world.index.requests) == ("1.0", [])
 
 
+def test_changed_data_can_be_applied_without_a_new_release(world):
+    stacks = refresh(world)["stacks"]
+    world.engine("3.0", cuda="13.0", requires=["torch==2.1"], day=3)
+    world.write("grid.toml", GRID.replace('"sm_70"', '"sm_86"'))
+    assert refresh(world, "--keep-releases")["stacks"] == stacks
+    assert ladders(world)["sm_86"] == [("2.0", 580), ("1.0", 525)]
+
+
 def test_it_resumes_after_a_kill(world):
     where = ["--matrices", world.overlay, "--out", world.out]
     env = {**os.environ, **world.index.env(world.folder)}

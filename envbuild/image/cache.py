@@ -20,7 +20,7 @@ BUILD_PREFIX, BUILD_LOCK = "build-", "alive.lock"
 _DEFAULT_LIMIT = "20GB"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _BY_DIGEST = r"\.?(sha256-)?[0-9a-f]{64}(\..*)?"
-# The cache may be a folder that the user shares, so only names of our making count.
+# A stray file in the cache's own folder is no entry, and stays.
 _PARTS = {
     **dict.fromkeys(("facts", "pages", "certificates", "image-ids", "layers", "blobs", "bases"), _BY_DIGEST),
     "builds": f"{BUILD_PREFIX}.*",

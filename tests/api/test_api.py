@@ -90,9 +90,10 @@ def test_bad_choices_are_input_errors(stack):
 
 def test_the_cache_is_counted_and_cleared(tmp_path, monkeypatch):
     monkeypatch.setenv("ENVBUILD_CACHE_DIR", str(tmp_path))
-    (tmp_path / "facts").mkdir()
-    (tmp_path / "facts" / f"{'a' * 64}.v1").write_bytes(b"12345")
-    assert api.cache() == api.cache(clear=True) == api.CacheContents(tmp_path, facts=1, pages=0, size=5)
+    root = api.cache().path
+    (root / "facts").mkdir(parents=True)
+    (root / "facts" / f"{'a' * 64}.v1").write_bytes(b"12345")
+    assert api.cache() == api.cache(clear=True) == api.CacheContents(root, facts=1, pages=0, size=5)
     assert api.cache().facts == 0
 
 

@@ -8,7 +8,9 @@ from envbuild import api
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.image import cache
 from envbuild.image.direct.store import open_store
+from envbuild.index.entries import entry_path, read_entry, write_entry
 from envbuild.oci.manifest import digest_of
+from envbuild.paths import cache_root
 from tests.support.cli import envbuild
 
 
@@ -16,7 +18,7 @@ from tests.support.cli import envbuild
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("ENVBUILD_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
-    return tmp_path
+    return cache_root()
 
 
 def test_every_part_is_counted_and_cleared_and_other_files_stay(root):
@@ -28,6 +30,42 @@ def test_every_part_is_counted_and_cleared_and_other_files_stay(root):
     shown = envbuild("cache", "clear", "--json").json
     assert (shown["facts"], shown["size"] // 1_000_000, shown["parts"]["uv"] // 1_000_000) == (1, 5, 1)
     assert [path.name for path in root.glob("*/*")] == ["mine.txt"]
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def put(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("content")
+
+
+THEIRS = {
+    f"{part}/{name}" for part in cache._PARTS for name in ("notes", "b" * 64, "build-1/out", "http-v2/a")
+}
+
+
+def test_neither_a_build_nor_clearing_touches_the_users_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVBUILD_CACHE_LIMIT", "0")
+    put(tmp_path, THEIRS)
+    with open_store() as store:
+        store.keep_bytes(b"layer")
+    assert api.cache(clear=True).size == 0
+    assert files_in(tmp_path) - {"envbuild-cache/.maintenance.lock"} == THEIRS
+
+
+def test_what_an_earlier_release_left_among_the_users_files_is_used_and_cleared(tmp_path):
+    key, digest = "a" * 64, digest_of(b"content")
+    put(tmp_path, [*THEIRS, f"blobs/{digest[7:]}", f"bases/{key}/listing.json", "builds/build-x/alive.lock"])
+    write_entry(tmp_path / f"layers/{key}.v1", {"digest": digest})
+    write_entry(tmp_path / f"facts/{key}.r2.v1", "facts")
+    assert read_entry(entry_path("facts", f"{key}.r2"), str) == "facts"
+    with open_store() as store:
+        assert store.has(store.note(key, dict)["digest"])
+    api.cache(clear=True)
+    assert files_in(tmp_path) - {"envbuild-cache/.maintenance.lock"} == THEIRS
 
 
 def test_the_least_recently_used_blobs_go_when_the_last_build_ends(root, monkeypatch):

@@ -116,8 +116,8 @@ def names_in(folder, built):
 
 
 def assert_cache_is_sound(site):
-    assert not os.listdir(site.out / "cache/builds")
-    for blob in (site.out / "cache/blobs").iterdir():
+    assert not os.listdir(site.out / "cache/envbuild-cache/builds")
+    for blob in (site.out / "cache/envbuild-cache/blobs").iterdir():
         assert blob.stat().st_size > 50e6 or digest_of(blob.read_bytes()) == f"sha256:{blob.name}"
 
 
@@ -148,7 +148,7 @@ def test_a_push_mounts_the_base_sends_what_is_new_and_gives_an_image_that_runs(s
     shutil.copytree(site.out / "wheels", hollow)
     next(hollow.glob("large-*")).write_bytes(b"")
     for layer in pushed.layers[1:]:
-        (site.out / "cache/blobs" / layer.digest[7:]).unlink()
+        (site.out / "cache/envbuild-cache/blobs" / layer.digest[7:]).unlink()
     assert all(layer.reused for layer in site.build(wheels=hollow, **options).layers)
     stack = site.stack(pin_of(build_wheel(hollow, "mine"), "extra"), name="direct-more")
     more = site.build(stack, wheels=hollow, **options)
@@ -216,10 +216,10 @@ def test_a_killed_build_leaves_nothing_that_the_next_one_takes(site, first):
     stack = site.stack(site.extra("slow", {"slow.py": "x = [1, 2]\n" * 30_000}), name="direct-killed")
     command = [*COMMAND, *site.flags(stack), "--oci", site.out / "images"]
     with subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL) as process:
-        while not list(site.out.glob("cache/builds/*/tmp*")) and process.poll() is None:
+        while not list(site.out.glob("cache/envbuild-cache/builds/*/tmp*")) and process.poll() is None:
             time.sleep(0.005)
         os.killpg(process.pid, signal.SIGKILL)
-    assert os.listdir(site.out / "cache/builds")
+    assert os.listdir(site.out / "cache/envbuild-cache/builds")
     assert "direct-killed" not in (site.out / "images/index.json").read_text()
     again = site.build(stack, oci=site.out / "images")
     assert_cache_is_sound(site)
@@ -229,12 +229,14 @@ def test_a_killed_build_leaves_nothing_that_the_next_one_takes(site, first):
 def test_a_full_disk_is_named_and_leaves_no_blob(site, first, tmp_path):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "none", tmp_path], check=True)
     try:
-        (tmp_path / "bases").symlink_to(site.out / "cache/bases")
+        root = tmp_path / "envbuild-cache"
+        root.mkdir()
+        (root / "bases").symlink_to(site.out / "cache/envbuild-cache/bases")
         flags = [*site.flags(site.stack()), "--oci", site.out / "images", "--json"]
         for more in ((), ("--no-disk-check",)):
             run = envbuild(*flags, *more, env={"ENVBUILD_CACHE_DIR": tmp_path})
             assert (run.code, run.json["error"]["code"]) == (3, "disk-full"), run.stderr
-        assert all(digest_of(blob.read_bytes())[7:] == blob.name for blob in (tmp_path / "blobs").iterdir())
+        assert all(digest_of(blob.read_bytes())[7:] == blob.name for blob in (root / "blobs").iterdir())
     finally:
         subprocess.run(["umount", tmp_path], check=True)
 

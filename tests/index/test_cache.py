@@ -115,7 +115,7 @@ def test_a_damaged_cache_is_mended(server, cache_dir, damage):
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(server, wheel, cache_dir):
-    cache_dir.write_text("A file in the folder's place stops even root.")
+    cache_dir.parent.write_text("A file in the folder's place stops even root.")
     assert get(server) == read_wheel(wheel)
 
 

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from envbuild.paths import cache_root
 from tests.support.index import LocalIndex
 from tests.support.wheel import build_wheel
 
@@ -11,7 +12,7 @@ from tests.support.wheel import build_wheel
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("ENVBUILD_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+    return cache_root()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from envbuild.image.direct.store import open_store
 from envbuild.image.options import BuildOptions, candidate_tag, image_name
 from envbuild.image.push import push
 from envbuild.image.reproducible import Comparison, check_reproducible
-from envbuild.oci.reference import Repository, implies_docker_hub, parse_docker_repository
+from envbuild.oci.reference import Repository, parse_repository
 from envbuild.oci.registry import Registry
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Stack
@@ -53,7 +53,7 @@ def build_and_push(
     """`on_built` is called as soon as the image exists, which it does even if the check or the push fails."""
     record = stack.record
     with known_on_failure({"stack": record.name, "stack_id": record.stack_id}):
-        repository = push_repository(options, progress)
+        repository = parse_repository(options.push) if options.push else None
         outcome = _build(stack, options, out, progress)
         built, comparison = outcome.built, outcome.comparison
         if on_built:
@@ -84,19 +84,6 @@ def send_on(
         manifest = push_assembled(built.image_id, Registry(to, push=True, progress=progress), tag, progress)
         digest = manifest.digest if manifest else push(built.docker_id, to, tag, progress)
     return replace(outcome, built=replace(built, digest=digest), reference=f"{options.push}@{digest}")
-
-
-def push_repository(options: BuildOptions, progress: Progress) -> Repository | None:
-    """Read before the build, which leaves time to stop a push to a host that was not meant."""
-    if not options.push:
-        return None
-    repository = parse_docker_repository(options.push)
-    if implies_docker_hub(options.push):
-        progress.say(
-            f"Warning: --push {options.push} names no registry, so the image goes to {repository.host} "
-            f"(Docker Hub). Write {repository} if you mean that, or else start with your registry's host."
-        )
-    return repository
 
 
 def _build(stack: Stack, options: BuildOptions, out: Path, progress: Progress) -> BuildOutcome:

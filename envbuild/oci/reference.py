@@ -52,37 +52,23 @@ def _shown(text: str) -> str:
     return repr(re.sub(r"[^/]*@(?!sha256:)", "", text))
 
 
-def _bad_repository(text: str) -> InputError:
-    return InputError(
-        "bad-repository",
-        f"{_shown(text)} is not a repository such as registry.example.com/team/serving: "
-        "a registry's host, then a lower-case path, with no scheme, login or tag.",
-    )
-
-
 def parse_repository(text: str) -> Repository:
     repository = _repository(text)
     if repository is None:
-        raise _bad_repository(text)
+        raise InputError(
+            "bad-repository",
+            f"{_shown(text)} is not a repository such as registry.example.com/team/serving: a registry's "
+            f"host ({DOCKER_HUB} for Docker Hub), then a lower-case path, with no scheme, login or tag.",
+        )
     return repository
 
 
-def implies_docker_hub(text: str) -> bool:
+def _implies_docker_hub(text: str) -> bool:
     """Whether Docker finds no host in the name. Beside a dot or a port, it takes `localhost` or a capital."""
     first, slash, _ = text.partition("/")
     if not slash:
         return True
     return not names_a_registry(text) and first != "localhost" and first == first.lower()
-
-
-def parse_docker_repository(text: str) -> Repository:
-    """As `docker push` reads it, so the host may be left out: `team/serving` is on Docker Hub."""
-    spelled_out = f"{DOCKER_HUB}/{text}" if implies_docker_hub(text) else text
-    host, _, name = spelled_out.partition("/")
-    repository = _checked(host, name)
-    if repository is None:
-        raise _bad_repository(text)
-    return repository
 
 
 def short_name(reference: str) -> str:
@@ -111,7 +97,7 @@ def parse_image(text: str) -> tuple[Repository, str]:
 
 def parse_docker_image(text: str) -> tuple[Repository, str]:
     """As `parse_image`, but the host may be left out: `python:3.12` is on Docker Hub."""
-    return parse_image(f"{DOCKER_HUB}/{text}" if implies_docker_hub(text) else text)
+    return parse_image(f"{DOCKER_HUB}/{text}" if _implies_docker_hub(text) else text)
 
 
 def check_tag(tag: str) -> str:

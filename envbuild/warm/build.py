@@ -13,7 +13,8 @@ from envbuild.image import daemon
 from envbuild.image.build import build, describe_image
 from envbuild.image.direct.adding import add_layer
 from envbuild.image.options import BuildOptions, image_tag
-from envbuild.image.run import BuildOutcome, WarmStart, push_repository, send_on
+from envbuild.image.run import BuildOutcome, WarmStart, send_on
+from envbuild.oci.reference import parse_repository
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Stack
 from envbuild.verify.options import VerifyOptions
@@ -42,7 +43,7 @@ def build_warm(
                 "usage", "A warm layer keeps its files' times, so no two builds of it are equal."
             )
         check_can_warm(record, starting, catalog)
-        repository = push_repository(options, progress)
+        repository = parse_repository(options.push) if options.push else None
         built = build(stack, replace(options, push=None, oci=None), out, progress)
         with tempfile.TemporaryDirectory(prefix="envbuild-") as folder:
             warmed = warm_up(stack, built, starting, Path(folder, "layer.tar"), catalog, progress)

@@ -95,24 +95,13 @@ def test_a_failed_build_names_its_cause(line, code, exit_code):
 
 
 @pytest.mark.parametrize(
-    ("repository", "warned"),
-    [("team/serving", True), ("docker.io/team/serving", False), ("127.0.0.1:5000/serving", False)],
-)
-def test_a_push_that_names_no_registry_is_accepted_with_a_warning(tmp_path, repository, warned):
-    # With no engine the command stops before the build, so nothing is pushed anywhere.
-    name = write_stack(seal(draft()), tmp_path).record.name
-    no_engine = {"DOCKER_HOST": f"unix://{tmp_path}/none"}
-    run = envbuild("build", name, "--push", repository, "--json", cwd=tmp_path, env=no_engine)
-    assert run.json["error"]["code"] == "no-container-engine"
-    assert ("names no registry, so the image goes to docker.io" in run.stderr) == warned
-
-
-@pytest.mark.parametrize(
     ("flags", "code", "exit_code"),
     [
         ([], "no-container-engine", 3),
         (["--builder", "kaniko"], "bad-builder", 2),
         (["--push", "host/repo:tag"], "bad-repository", 2),
+        (["--push", "team/serving"], "bad-repository", 2),
+        (["--push", "127.0.0.1:5000/serving"], "no-container-engine", 3),
         (["--wheels", "."], "wheel-missing", 2),
     ],
 )

@@ -16,7 +16,7 @@ from envbuild.image.direct.ready import NeedsDockerfile, prepare
 from envbuild.image.direct.store import Store, open_store
 from envbuild.image.options import DIRECT, BuildOptions, candidate_tag, image_name, image_tag, why_not_direct
 from envbuild.image.wheelhouse import wheels_in
-from envbuild.oci.reference import parse_docker_repository
+from envbuild.oci.reference import parse_repository
 from envbuild.oci.registry import Registry
 from envbuild.progress import Progress
 from envbuild.stack.recipe import image_spec
@@ -60,7 +60,7 @@ def _destinations(
 ) -> list[Destination]:
     found: list[Destination] = []
     if options.push:
-        registry = Registry(parse_docker_repository(options.push), push=True, progress=progress)
+        registry = Registry(parse_repository(options.push), push=True, progress=progress)
         found.append(ToRegistry(registry, lambda image: candidate_tag(record, image.image_id)))
     if options.oci:
         found.append(ToFolder(options.oci, image_name(record)))

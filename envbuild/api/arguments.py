@@ -9,7 +9,7 @@ from envbuild.catalog.catalog import Catalog, load_catalog
 from envbuild.errors import InputError
 from envbuild.stack.record import Stack
 from envbuild.stack.report import LEVELS, Level
-from envbuild.stack.store import find_stack
+from envbuild.stack.store import find_stack, open_stack, read_stack
 
 
 def catalog_of(matrices: Sequence[Path]) -> Catalog:
@@ -18,7 +18,11 @@ def catalog_of(matrices: Sequence[Path]) -> Catalog:
 
 def stack_of(stack: Stack | str | Path, out: Path) -> Stack:
     """A stack that `make` returned, or one by its name or its record's path."""
-    return stack if isinstance(stack, Stack) else find_stack(stack, Path(out))
+    if not isinstance(stack, Stack):
+        return find_stack(stack, Path(out))
+    # With `write=False` it has no files, though another stack of its name may.
+    is_written = stack.record_file.is_file() and read_stack(stack.record_file).record == stack.record
+    return open_stack(stack.record_file) if is_written else stack
 
 
 def texts(values: Sequence[str | Path] | Path | None) -> tuple[str, ...]:

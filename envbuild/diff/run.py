@@ -16,7 +16,7 @@ from envbuild.hardware.target import Target
 from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.serves import serves
-from envbuild.stack.store import read_stack, stacks_in
+from envbuild.stack.store import open_stack, stacks_in
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class Upgrade:
 
 
 def before_upgrade(out: Path) -> list[Record]:
-    """The records under `out`. A damaged one is left for `make` to report, should it be in the way."""
+    """The records under `out`. A damaged or edited one is for `make` to report, if it is in the way."""
     records = []
     for path in stacks_in(out):
         with suppress(InputError):
-            records.append(read_stack(path).record)
+            records.append(open_stack(path).record)
     return records
 
 

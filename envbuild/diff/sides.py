@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -12,7 +11,7 @@ from envbuild.errors import InputError
 from envbuild.fleet.plan import is_planned
 from envbuild.stack.naming import full_name
 from envbuild.stack.record import Record
-from envbuild.stack.store import find_stack, read_stack, stacks_in
+from envbuild.stack.store import find_stack, open_stack, stacks_in
 from envbuild.stack.transaction import finish_interrupted
 
 
@@ -20,7 +19,7 @@ def records_in(root: Path) -> list[Record]:
     """A fleet's folder stands for the stacks of its plan, and any other for all that it has."""
     finish_interrupted(root)
     paths = stacks_in(root)
-    return [read_stack(path).record for path in [p for p in paths if is_planned(p.stem, root)] or paths]
+    return [open_stack(path).record for path in [p for p in paths if is_planned(p.stem, root)] or paths]
 
 
 def read_side(side: str | Path, out: Path) -> Record | list[Record]:
@@ -34,11 +33,14 @@ def read_side(side: str | Path, out: Path) -> Record | list[Record]:
         if (root / "lockfiles").is_dir():
             return records_in(root)
         # A folder may also have a stack's name, as one that `install` filled does.
-        with suppress(InputError):
+        try:
             return find_stack(side, out).record
+        except InputError as error:
+            if error.code != "unknown-stack":
+                raise
         raise InputError("unknown-stack", f"The folder {side} has no lockfiles/ in it.")
     if path.exists() and path.suffix != ".txt":
-        return read_stack(path).record
+        return open_stack(path).record
     return find_stack(side, out).record
 
 

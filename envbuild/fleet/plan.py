@@ -28,7 +28,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.resolve.request import Request
 from envbuild.stack.own_code import parse_copies
 from envbuild.stack.record import Copy, Record, Stack
-from envbuild.stack.store import read_stack
+from envbuild.stack.store import open_stack
 
 PLAN_FORMAT = 2
 """Format 1 has no `pools`."""
@@ -133,7 +133,7 @@ class Planner:
         """A planned stack's files: those that `make` wrote, else shipped ones that are the same."""
         name = planned.require()
         paths = (root / "lockfiles" / f"{name}.toml" for root in (self._out, *self._matrix.roots))
-        stack = next((read_stack(path) for path in paths if path.is_file()), None)
+        stack = next((open_stack(path) for path in paths if path.is_file()), None)
         if stack is None or self._ids.get(name) not in (None, stack.record.stack_id):
             raise InputError("unknown-stack", f"{self.fleet.path} needs {name} written: run `envbuild make`.")
         return stack

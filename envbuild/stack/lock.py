@@ -70,6 +70,12 @@ def lock_text(record: Record) -> str:
     )
 
 
+def has_pins_of(lock: str, record: Record) -> bool:
+    """Whether a lock's text holds the record's wheels and no others."""
+    entries = [_requirement(pin, " \\\n    ") for pin in record.wheels]
+    return lock.count("--hash=sha256:") == len(entries) and all(f"\n{entry}\n" in lock for entry in entries)
+
+
 def steps_text(steps: Sequence[Sequence[Pin | Wheel]]) -> str:
     """A layer's file: a requirements file for each step, with an empty line between them."""
     texts = []

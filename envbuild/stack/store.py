@@ -12,6 +12,7 @@ from envbuild.formats import load, read_text, to_toml
 from envbuild.paths import shipped_root
 from envbuild.stack.context import GIT_ATTRIBUTES, GIT_ATTRIBUTES_TEXT, Sealed, archive_path, text_hash
 from envbuild.stack.copied import ARCHIVE
+from envbuild.stack.lock import has_pins_of
 from envbuild.stack.record import RECORD_FORMAT, Record, Stack
 from envbuild.stack.transaction import finish_interrupted, transaction
 
@@ -40,15 +41,29 @@ def read_stack(record_path: Path) -> Stack:
     return Stack(record, folder.parent if folder.name == "lockfiles" else folder.resolve().parent)
 
 
+def open_stack(record_path: Path) -> Stack:
+    """A stack to report on or to act on: none of its files may contradict its record.
+
+    The record may have been copied without its build context, or, out of lockfiles/, without its lock.
+    """
+    stack = read_stack(record_path)
+    lock, in_place = record_path.with_suffix(".txt"), record_path.resolve() == stack.record_file.resolve()
+    if in_place and stack.context.exists():
+        load_sealed(stack)
+    elif in_place or lock.exists():
+        _check_lock(stack.record, lock)
+    return stack
+
+
 def find_stack(name_or_path: str | Path, out: Path) -> Stack:
-    """A record's or lock's path, else a name under `out`, else a shipped stack's name."""
+    """Opens a record's or lock's path, else a name under `out`, else a shipped stack's name."""
     finish_interrupted(out)
     path = Path(name_or_path)
     if path.suffix in (".toml", ".txt") and path.with_suffix(".toml").is_file():
-        return read_stack(path.with_suffix(".toml"))
+        return open_stack(path.with_suffix(".toml"))
     known = {record.stem: record for root in (shipped_root(), out) for record in stacks_in(root)}
     if record := known.get(str(name_or_path)):
-        return read_stack(record)
+        return open_stack(record)
     hint = did_you_mean(path.name, known) or " `envbuild make` writes one."
     raise InputError(
         "unknown-stack", f"No stack {str(name_or_path)!r} in {out / 'lockfiles'} or shipped.{hint}"
@@ -65,28 +80,38 @@ def _on_disk(path: Path) -> str | bytes | None:
     return raw if path.name == ARCHIVE else raw.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
 
-def _unedited(stack: Stack, path: str) -> str | bytes:
-    content = _on_disk(stack.root / path)
-    if content is None or text_hash(content) != stack.record.files[path]:
-        raise InputError(
-            "edited-file",
-            f"{stack.root / path} {'is missing' if content is None else 'was edited'}, so the files are no "
-            f"longer stack {stack.record.name}. `envbuild make --force` writes them again.",
-        )
+def _edited(record: Record, fault: str) -> InputError:
+    remedy = "`envbuild make --force` writes them again."
+    return InputError("edited-file", f"{fault}, so the files are no longer stack {record.name}. {remedy}")
+
+
+def _unedited(record: Record, path: str, file: Path) -> str | bytes:
+    """The content of `file`, which the record lists as `path`."""
+    content = _on_disk(file)
+    if content is None or text_hash(content) != record.files.get(path):
+        raise _edited(record, f"{file} {'is missing' if content is None else 'was edited'}")
     return content
+
+
+def _check_lock(record: Record, lock: Path) -> None:
+    """Refuse an edit of the lock, and one of the pins in the record."""
+    if not has_pins_of(str(_unedited(record, f"lockfiles/{record.name}.txt", lock)), record):
+        raise _edited(record, f"{lock.with_suffix('.toml')} has other pins than its lock")
 
 
 def load_sealed(stack: Stack) -> Sealed:
     """The stack's files as they are on disk. They must be the ones that its id stands for."""
-    files, archive = {}, None
-    for path in stack.record.files:
+    record, files, archive = stack.record, {}, None
+    _check_lock(record, stack.lockfile)
+    for path in record.files:
         # It is no part of the image, and tools that copy a folder often drop hidden files.
-        content = GIT_ATTRIBUTES_TEXT if path.endswith(f"/{GIT_ATTRIBUTES}") else _unedited(stack, path)
+        is_optional = path.endswith(f"/{GIT_ATTRIBUTES}")
+        content = GIT_ATTRIBUTES_TEXT if is_optional else _unedited(record, path, stack.root / path)
         if isinstance(content, str):
             files[path] = content
         else:
             archive = content
-    return Sealed(stack.record, files, archive=archive)
+    return Sealed(record, files, archive=archive)
 
 
 def load_for_copying(stack: Stack) -> Sealed:
@@ -125,7 +150,7 @@ def write_stack(sealed: Sealed, out: Path, force: bool = False) -> Stack:
         previous = _previous(stack, force)
         files: dict[str, str | bytes] = {**sealed.files}
         if (archive := archive_path(sealed.record)) in sealed.record.files:
-            files[archive] = sealed.archive or _unedited(stack, archive)
+            files[archive] = sealed.archive or _unedited(sealed.record, archive, out / archive)
         obsolete = {path for record in previous for path in record.files} - set(files)
         if not force:
             refuse_edits(out, {*files, *obsolete}, [sealed.record, *previous])

@@ -17,8 +17,9 @@ from envbuild.fleet.fanout import bake_file, github_matrices
 from envbuild.fleet.work import Build, Work
 from envbuild.hardware.arch import Arch
 from envbuild.stack.context import STACK_ID_LABEL
+from envbuild.stack.context import seal
 from envbuild.stack.record import Stack
-from envbuild.stack.store import find_stack
+from envbuild.stack.store import find_stack, write_stack
 from tests.support.cli import envbuild
 from tests.support.demo_matrix import MIDDLE, NEW, OLD, write_matrix, write_report
 from tests.support.registry import LocalRegistry, push_small_image
@@ -117,8 +118,9 @@ def test_bake_reads_the_shipped_matrix(tmp_path):
 
 
 def test_text_stays_text_in_the_bake_file(overlay, tmp_path):
-    record = replace(find_stack(NEW, overlay.parent).record, base_image=HOSTILE, files={})
-    stacks = [Stack(replace(record, name=name), tmp_path / "${HOME}") for name in ("a.b", "a_b")]
+    record = find_stack(NEW, overlay.parent).record
+    written = [write_stack(seal(replace(record, name=name)), tmp_path / "${HOME}") for name in ("a.b", "a_b")]
+    stacks = [Stack(replace(stack.record, base_image=HOSTILE), stack.root) for stack in written]
     work = Work(tuple(Build(stack, ()) for stack in stacks), "r.example/serving")
     targets = list(baked(json.dumps(bake_file(work, tmp_path)), tmp_path).values())
     assert {target["args"]["BASE"] for target in targets} == {HOSTILE}

@@ -16,8 +16,7 @@ from envbuild.errors import InputError
 from envbuild.fleet.fanout import bake_file, github_matrices
 from envbuild.fleet.work import Build, Work
 from envbuild.hardware.arch import Arch
-from envbuild.stack.context import STACK_ID_LABEL
-from envbuild.stack.context import seal
+from envbuild.stack.context import STACK_ID_LABEL, seal
 from envbuild.stack.record import Stack
 from envbuild.stack.store import find_stack, write_stack
 from tests.support.cli import envbuild

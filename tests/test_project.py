@@ -19,7 +19,7 @@ from tests.support.cli import envbuild
 ROOT = Path(__file__).parent.parent
 # A row imports only from the rows above it, so the packages of one row know nothing of each other.
 ROWS = [
-    "__init__ errors paths progress redact",
+    "__init__ errors lifeline paths progress redact",
     "files formats retry secret",
     "findings",
     "hardware",

@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
 
 import typer
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _INTERRUPTED = 130
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SECONDS_BETWEEN_LINES = 15
 _SHARE_FOR_ESTIMATE = 0.1
 """Until then the time has gone into downloads and set-up, and says nothing of the rest."""
@@ -52,6 +53,19 @@ def print_findings(findings: Iterable[Finding]) -> None:
             typer.echo(f"    {finding.remedy}")
 
 
+def _to_stderr(line: str) -> None:
+    """A closed terminal must stop neither the work nor the cleaning up."""
+    try:
+        typer.echo(line, err=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would try the failed write once more as it ends, and then exit with a code of its own."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class TerminalProgress(Progress):
     """Lines on stderr, with bars for downloads when it is a terminal."""
 
@@ -62,9 +76,10 @@ class TerminalProgress(Progress):
     def say(self, message: str) -> None:
         with self._lock:
             if self._bars:
-                self._bars.console.out(message, highlight=False)
+                with suppress(OSError):
+                    self._bars.console.out(message, highlight=False)
             else:
-                typer.echo(message, err=True)
+                _to_stderr(message)
 
     @contextmanager
     def transfer(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
@@ -142,14 +157,22 @@ def failure_object(error: EnvbuildError, keys: Sequence[str]) -> Mapping[str, ob
 
 
 def print_error(error: EnvbuildError) -> None:
-    typer.echo(f"{styled('envbuild:', 'red', bold=True)} {error.message}", err=True)
+    _to_stderr(f"{styled('envbuild:', 'red', bold=True)} {error.message}")
+
+
+def _interrupt(*_: object) -> None:
+    """As Ctrl-C, but once: a closing terminal and its shell both send a signal, and cleaning up is slow."""
+    for number in _ENDINGS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def guard(run: Callable[[], object], keys: Sequence[str], as_json: bool) -> int:
     """Run a command and return its exit code."""
     if threading.current_thread() is threading.main_thread():
-        # A cancelled CI job sends SIGTERM; it must clean up as Ctrl-C does.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in _ENDINGS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, _interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     error: EnvbuildError
@@ -176,6 +199,5 @@ def guard(run: Callable[[], object], keys: Sequence[str], as_json: bool) -> int:
             print_json(failure_object(error, keys))
         sys.stdout.flush()
     except OSError:
-        # Python would try once more as it ends, and then exit with a code of its own.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard(sys.stdout)
     return error.exit_code

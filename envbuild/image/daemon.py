@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import os
+import sys
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from envbuild.errors import InputError, SurroundingsError
 from envbuild.files import write_atomic
 from envbuild.hardware.gpus import Platform
 from envbuild.hardware.target import PLATFORMS
+from envbuild.lifeline import if_we_die
 from envbuild.oci.login import damaged_login
 from envbuild.paths import cache_root
 from envbuild.progress import SILENT, Progress
@@ -220,15 +222,20 @@ def container(image: str, start: bool = True, **options: Any) -> Iterator[Contai
     """A container, removed on any way out. `options` are those of the SDK's `containers.create`."""
     # The name is chosen here so that an interrupt in mid-creation still finds the container.
     name = f"envbuild-{os.urandom(6).hex()}"
-    try:
-        with engine_errors(f"run {image}"):
-            created = client().containers.create(image, name=name, **options)
-            if start:
-                created.start()
-            yield created
-    finally:
-        with suppress(SurroundingsError), engine_errors(f"remove {name}"):
-            api().remove_container(name, force=True, v=True)
+    with if_we_die(sys.executable, "-c", f"import {__name__} as daemon; daemon.remove_container({name!r})"):
+        try:
+            with engine_errors(f"run {image}"):
+                created = client().containers.create(image, name=name, **options)
+                if start:
+                    created.start()
+                yield created
+        finally:
+            remove_container(name)
+
+
+def remove_container(name: str) -> None:
+    with suppress(SurroundingsError), engine_errors(f"remove {name}"):
+        api().remove_container(name, force=True, v=True)
 
 
 def read_file(image: str, path: str) -> bytes | None:

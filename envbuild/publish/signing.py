@@ -101,9 +101,13 @@ class Signer:
         ) as cosign:
             assert cosign.stdin and cosign.stdout
             cosign.stdin.close()
-            for line in filter(None, map(str.strip, cosign.stdout)):
-                last = redact(line, secrets)
-                self._progress.say(f"  {last}")
+            try:
+                for line in filter(None, map(str.strip, cosign.stdout)):
+                    last = redact(line, secrets)
+                    self._progress.say(f"  {last}")
+            except BaseException:
+                cosign.kill()
+                raise
         if cosign.returncode:
             hint = " The key's password is taken from COSIGN_PASSWORD." if "decrypt" in last else ""
             cause = last.removeprefix("error during command execution: ").rstrip(".")

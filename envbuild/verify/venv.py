@@ -18,6 +18,7 @@ from pathlib import Path
 
 from envbuild.errors import SurroundingsError
 from envbuild.findings import Finding
+from envbuild.lifeline import if_we_die
 from envbuild.models.fetch import LocalModel
 from envbuild.paths import cache_root
 from envbuild.stack.installed import Installed
@@ -102,7 +103,7 @@ class InVenv:
                 min(task.plan.timeout + GRACE, threading.TIMEOUT_MAX), self._stop, [process]
             )
             timer.daemon = True
-            with process:
+            with process, if_we_die("kill", "-s", "TERM", "--", f"-{process.pid}"):
                 try:
                     timer.start()
                     for line in process.stdout or ():

@@ -1,11 +1,13 @@
 """The command line. A command's module is imported only when that command may run."""
 
+import copy
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from envbuild import __version__
 from envbuild.cli import output
@@ -29,6 +31,21 @@ COMMANDS = (
     "rehearse",
     "cache",
 )
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser keeps the last of an option's values, so a twin that keeps all reads first."""
+        twin = copy.copy(self)
+        twin.params = [copy.copy(parameter) for parameter in self.params]
+        single = [p for p in twin.params if isinstance(p, TyperOption) and not (p.multiple or p.is_flag)]
+        for option in single:
+            option.multiple = True
+        given, _, _ = twin.make_parser(ctx).parse_args(list(args))
+        for option in single:
+            if len(set(given.get(option.name or "", ()))) > 1:
+                ctx.fail(f"{option.opts[0]} takes one value, and was given different ones.")
+        return super().parse_args(ctx, args)
 
 
 def _show_version(asked: bool) -> None:
@@ -57,7 +74,7 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        app.command(name)(importlib.import_module(f"envbuild.cli.{name}").command)
+        app.command(name, cls=_Command)(importlib.import_module(f"envbuild.cli.{name}").command)
     return app
 
 

@@ -24,6 +24,7 @@ def serve(
     venv: bool = False,
     trust_remote_code: bool = False,
     timeout: float | None = None,
+    allow_origins: Sequence[str] = (),
     builder: str | None = None,
     wheels: Path | None = None,
     gpus: Sequence[str] = (),
@@ -37,7 +38,8 @@ def serve(
     """A healthy server on this machine, for the length of a `with` block. Other keywords go to `make`."""
     catalog, folder = catalog_of(matrices), Path(wheels) if wheels else None
     building = BuildOptions(builder, wheels=folder, index_url=index_url, find_links=texts(find_links))
-    options = ServeOptions(port, texts(arguments), venv, trust_remote_code, timeout, building)
+    origins = texts(allow_origins)
+    options = ServeOptions(port, texts(arguments), venv, trust_remote_code, timeout, building, origins)
     outcome = make(
         run.gpus_to_serve_on(texts(gpus), catalog, progress),
         model=model,

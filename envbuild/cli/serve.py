@@ -50,6 +50,12 @@ def command(
         float | None,
         typer.Option("--timeout", metavar="S", min=1, help="Seconds to turn healthy. Default: any."),
     ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-origin", metavar="URL", help="Let this site's pages call the server. Repeatable."
+        ),
+    ] = None,
     gpu: options.Gpus = None,
     driver: options.Driver = None,
     cuda: options.Cuda = None,
@@ -109,7 +115,8 @@ def command(
         index_url=index_url,
         find_links=find_links,
     )
-    chosen = ServeOptions(port, tuple(arguments or ()), venv, trust_remote_code, timeout, image)
+    origins = tuple(allow_origin or ())
+    chosen = ServeOptions(port, tuple(arguments or ()), venv, trust_remote_code, timeout, image, origins)
     catalog, progress = load_catalog(matrices or ()), output.TerminalProgress()
     gpus = gpus_to_serve_on(tuple(gpu or ()), catalog, progress)
     request = RawRequest(gpus, driver, cuda, engine, python, platform, inputs, model, gpu_count)

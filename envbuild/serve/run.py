@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -19,8 +20,10 @@ from envbuild.image.build import ensure_built
 from envbuild.image.options import BuildOptions
 from envbuild.image.venv.run import InstallOptions, default_folder, install
 from envbuild.make.outcome import ModelPlan, Outcome
-from envbuild.models.fetch import fetch_model, local_model
+from envbuild.models.fetch import LocalModel, fetch_model, local_model
 from envbuild.progress import SILENT, Progress
+from envbuild.serve.admission import Admission
+from envbuild.serve.gateway import gateway
 from envbuild.serve.servers import HOST, Launch, Server, in_container, in_environment
 from envbuild.serve.watch import Watch
 from envbuild.stack.record import Record
@@ -39,6 +42,8 @@ class ServeOptions:
     trust_remote_code: bool = False
     timeout: float | None = None
     build: BuildOptions = field(default_factory=BuildOptions)
+    origins: tuple[str, ...] = ()
+    """Those of the web pages that may call the server."""
 
 
 @dataclass(frozen=True)
@@ -107,16 +112,26 @@ def serve(
 
         _check_port(options.port)
         progress.say(f"Starting {record.package} {record.version}")
-        root = f"http://{HOST}:{options.port}"
         with starting as server:
-            watch = Watch(server, root + record.runtime.health, out / "reports/serve.log", progress)
-            seconds = watch.until_healthy(options.timeout)
-            name = _served_name(launch.arguments) or server.model
-            yield Serving(outcome, f"{root}/v1", name, image, folder, seconds, watch.until_it_ends)
+            admission = _admission(plan, model, server, launch.arguments, options.origins)
+            with gateway((HOST, options.port), server.address, admission):
+                health = "http://{}:{}".format(*server.address) + record.runtime.health
+                watch = Watch(server, health, out / "reports/serve.log", progress)
+                seconds = watch.until_healthy(options.timeout)
+                url = f"http://{HOST}:{options.port}/v1"
+                yield Serving(outcome, url, admission.names[0], image, folder, seconds, watch.until_it_ends)
+
+
+def _admission(
+    plan: ModelPlan, model: LocalModel, server: Server, arguments: Sequence[str], origins: tuple[str, ...]
+) -> Admission:
+    served = _served_name(arguments)
+    hub_id = None if plan.model.folder else plan.model.name
+    names = tuple(filter(None, [served, hub_id, server.model, model.inside]))
+    return Admission(served or server.model, names, served is not None, origins)
 
 
 def _check_port(port: int) -> None:
-    """Another server on the port would answer the health check in this one's place."""
     if not 0 < port < 1 << 16:
         raise InputError("usage", f"--port takes 1 to 65535, not {port}.")
     try:
@@ -141,6 +156,8 @@ def _check_arguments(record: Record, plan: ModelPlan, options: ServeOptions) -> 
     if plan.runs_own_code and not options.trust_remote_code and _TRUST not in options.arguments:
         message = f"{plan.model.name} brings Python code that the engine would run. Allow that with {_TRUST}."
         raise InputError("usage", message)
+    if odd := [origin for origin in options.origins if not re.fullmatch(r"[a-z][\w+.-]*://[^/\s*]+", origin)]:
+        raise InputError("usage", f"--allow-origin takes SCHEME://HOST[:PORT], with no path, not {odd[0]!r}.")
     command = record.runtime.command
     address = {flag for flag, value in pairwise(command) if value in ("0.0.0.0", str(record.runtime.port))}
     if given := address.intersection(word.partition("=")[0] for word in options.arguments):
@@ -149,9 +166,10 @@ def _check_arguments(record: Record, plan: ModelPlan, options: ServeOptions) -> 
 
 
 def _served_name(arguments: Sequence[str]) -> str | None:
-    """What `--served-model-name` or `--model-name` calls the model."""
+    """What `--served-model-name` or `--model-name` calls the model. The last one holds."""
     words = [part for word in arguments for part in word.split("=", 1)]
-    return next((name for flag, name in pairwise(words) if flag.endswith("-model-name")), None)
+    names = [name for flag, name in pairwise(words) if flag.replace("_", "-").endswith("-model-name")]
+    return names[-1] if names else None
 
 
 def _has_docker(progress: Progress) -> bool:

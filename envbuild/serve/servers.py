@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from envbuild.errors import SurroundingsError
 from envbuild.hardware.detect import LocalGpu
 from envbuild.image import daemon
 from envbuild.image.run_line import cache_volume
+from envbuild.lifeline import if_we_die
 from envbuild.models.fetch import LocalModel
 from envbuild.stack.installed import Installed
 from envbuild.stack.recipe import USER
@@ -23,11 +25,13 @@ from envbuild.verify.container import started
 
 HOST = "127.0.0.1"
 _SECONDS_TO_STOP = 20
+_BARRED_PORTS = (10080, 6566, 6665, 6666, 6667, 6668, 6669, 6697, 1719, 1720, 1723, 3659, 4045)
+"""No browser connects to these (the Fetch standard's "bad ports"), so no page gets round the gateway."""
 
 
 @dataclass(frozen=True)
 class Launch:
-    """`arguments` follow the model's name."""
+    """`arguments` follow the model's name. `port` is the gateway's, so the engine takes another."""
 
     model: LocalModel
     arguments: tuple[str, ...]
@@ -41,6 +45,7 @@ class Server:
     """`model` is the path that the server was given. `exit_code` gives None while it runs."""
 
     model: str
+    address: tuple[str, int]
     log: Iterable[bytes]
     exit_code: Callable[[], int | None]
 
@@ -49,14 +54,32 @@ def _arguments(record: Record, model: str, launch: Launch) -> list[str]:
     return [*(word.replace("{model}", model) for word in record.runtime.model_args), *launch.arguments]
 
 
+def _command(record: Record, host: str, port: int) -> list[str]:
+    address = {"0.0.0.0": host, str(record.runtime.port): str(port)}
+    return [address.get(word, word) for word in record.runtime.command]
+
+
+def _free_barred_port(host: str, launch: Launch) -> int:
+    for port in _BARRED_PORTS:
+        with contextlib.suppress(OSError), socket.create_server((host, port)):
+            if port != launch.port:
+                return port
+    ports = ", ".join(map(str, _BARRED_PORTS))
+    raise SurroundingsError("port-taken", f"The engine needs one of the ports {ports}, and all are taken.")
+
+
 @contextlib.contextmanager
 def in_container(record: Record, image: str, launch: Launch) -> Iterator[Server]:
-    model = launch.model
+    model, port = launch.model, _free_barred_port(HOST, launch)
+    # A page can reach the container's own address too. Only the user's own program keeps its port.
+    inside = record.runtime.port if record.inputs.entrypoint else port
     mounts = [Mount(inside, str(path), "bind", read_only=True) for inside, path in model.mounts().items()]
     options = {
+        "entrypoint": list(record.inputs.entrypoint or _command(record, "0.0.0.0", inside)),
         "command": _arguments(record, model.inside, launch),
         "environment": dict(launch.env),
-        "ports": {f"{record.runtime.port}/tcp": (HOST, launch.port)},
+        "ports": {f"{inside}/tcp": (HOST, port)},
+        "healthcheck": {"test": ["NONE"]},
         "user": model.reader(),
         "init": True,
         "mounts": mounts,
@@ -72,7 +95,7 @@ def in_container(record: Record, image: str, launch: Launch) -> Iterator[Server]
             return None if state["Running"] else int(state["ExitCode"])
 
         try:
-            yield Server(model.inside, container.logs(stream=True, follow=True), exit_code)
+            yield Server(model.inside, (HOST, port), container.logs(stream=True, follow=True), exit_code)
         finally:
             with contextlib.suppress(SurroundingsError), daemon.engine_errors("stop the server"):
                 container.stop(timeout=_SECONDS_TO_STOP)
@@ -81,10 +104,13 @@ def in_container(record: Record, image: str, launch: Launch) -> Iterator[Server]
 @contextlib.contextmanager
 def in_environment(installed: Installed, launch: Launch) -> Iterator[Server]:
     record, model = installed.record, str(launch.model.folder)
-    # No container decides who can connect, so the server itself must keep to this machine.
-    here = {"0.0.0.0": HOST, str(record.runtime.port): str(launch.port)}
-    command = [*(here.get(word, word) for word in record.runtime.command), *_arguments(record, model, launch)]
+    # A loopback address of its own: an engine binds late, and another `serve` could take the port meanwhile.
+    host = socket.inet_ntoa(b"\x7f" + os.urandom(2) + b"\x02")
+    port = _free_barred_port(host, launch)
+    command = [*_command(record, host, port), *_arguments(record, model, launch)]
     env = {**installed.environment(os.environ), "PYTHONUNBUFFERED": "1", **launch.env}
+    for name in ("no_proxy", "NO_PROXY"):  # SGLang warms up by calling itself.
+        env[name] = ",".join(filter(None, [os.environ.get(name) or os.environ.get(name.swapcase()), host]))
     if launch.cards and "CUDA_VISIBLE_DEVICES" not in env:
         indexes = ",".join(str(card.index) for card in launch.cards)
         env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": indexes}
@@ -96,10 +122,11 @@ def in_environment(installed: Installed, launch: Launch) -> Iterator[Server]:
         stderr=subprocess.STDOUT,
         start_new_session=True,
     )
-    try:
-        yield Server(model, process.stdout or (), process.poll)
-    finally:
-        _stop_group(process)
+    with if_we_die("kill", "-s", "KILL", "--", f"-{process.pid}"):
+        try:
+            yield Server(model, (host, port), process.stdout or (), process.poll)
+        finally:
+            _stop_group(process)
 
 
 def _stop_group(process: subprocess.Popen[bytes]) -> None:

@@ -8,11 +8,13 @@ import socket
 import subprocess
 
 import pytest
+import requests
 
 from envbuild import api
 from envbuild.image import daemon
 from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
 from envbuild.progress import SILENT
+from envbuild.serve.servers import _BARRED_PORTS
 from tests.support.cli import COMMAND, envbuild
 
 CONFIG = {
@@ -49,8 +51,31 @@ def answer_of(curl):
     return json.loads(reply)["choices"][0]["message"]["content"]
 
 
+def check_that_only_the_model_is_served(port, other_folder):
+    name = DEFAULT_MODEL.partition("@")[0]
+    with requests.Session() as session:
+        session.trust_env = False
+
+        def ask(headers=None, **fields):
+            question = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2, **fields}
+            return session.post(
+                f"http://127.0.0.1:{port}/v1/chat/completions", json=question, headers=headers
+            )
+
+        assert ask(model=name).json()["model"] == ask(model=f"/models/{name}").json()["model"] == name
+        *events, last = ask(model=name, stream=True).text.split("data: ")[1:]
+        assert ({json.loads(event)["model"] for event in events}, last.strip()) == ({name}, "[DONE]")
+        listed = session.get(f"http://127.0.0.1:{port}/v1/models").json()["data"]
+        assert [model["id"] for model in listed] == [name]
+        statuses = [
+            ask(**{field: other_folder}).status_code for field in ("model", "adapters", "draft_model")
+        ]
+        assert statuses == [404, 400, 400]
+        assert ask({"Origin": "https://site.example", "Content-Type": "text/plain"}).status_code == 403
+
+
 @pytest.mark.container
-def test_one_command_serves_and_ctrl_c_leaves_nothing(mlx_image, build_args, port, tmp_path):
+def test_one_command_serves_and_a_hangup_leaves_nothing(mlx_image, build_args, port, tmp_path):
     command = [
         *COMMAND,
         "serve",
@@ -61,15 +86,20 @@ def test_one_command_serves_and_ctrl_c_leaves_nothing(mlx_image, build_args, por
         "--out",
         tmp_path,
     ]
-    with subprocess.Popen([*command, "--", "--temp", "0"], stdout=subprocess.PIPE, text=True) as serve:
+    with subprocess.Popen(
+        [*command, "--", "--temp", "0", "--max-tokens", str(port)], stdout=subprocess.PIPE, text=True
+    ) as serve:
         try:
             curl = next(line for line in serve.stdout if line.startswith("  curl "))
             assert answer_of(curl.replace("Hello!", "What is the capital of France?")).count("Paris")
-            (container,) = daemon.client().containers.list(filters={"publish": str(port)})
-            assert container.attrs["Args"][-2:] == ["--temp", "0"]
-            assert container.ports["8000/tcp"] == [{"HostIp": "127.0.0.1", "HostPort": str(port)}]
+            check_that_only_the_model_is_served(port, "/models")
+            running = daemon.client().containers.list(ignore_removed=True)
+            (container,) = [one for one in running if one.attrs["Args"][-2:] == ["--max-tokens", str(port)]]
+            [(inside, [outside])] = [(name, bound) for name, bound in container.ports.items() if bound]
+            assert outside["HostIp"] == "127.0.0.1"
+            assert {int(inside.removesuffix("/tcp")), int(outside["HostPort"])} <= set(_BARRED_PORTS)
         finally:
-            serve.send_signal(signal.SIGINT)
+            serve.send_signal(signal.SIGHUP)
     assert serve.returncode == 130
     assert not daemon.client().containers.list(all=True, filters={"id": container.id})
     assert not is_listening(port)
@@ -87,9 +117,9 @@ def test_a_server_that_fails_leaves_its_log_for_the_doctor(
 
 @pytest.mark.large
 def test_with_no_container_the_stack_is_installed(port, tmp_path):
-    with api.serve(
-        fetch_model(DEFAULT_MODEL, SILENT).folder, gpus=["cpu"], venv=True, port=port, out=tmp_path
-    ) as server:
+    copy = shutil.copytree(fetch_model(DEFAULT_MODEL, SILENT).folder, tmp_path / "private")
+    with api.serve(DEFAULT_MODEL, gpus=["cpu"], venv=True, port=port, out=tmp_path) as server:
+        check_that_only_the_model_is_served(port, str(copy))
         assert (server.image, server.folder.parent) == (None, tmp_path / "venvs")
         assert answer_of(server.curl)
     assert not is_listening(port)
@@ -102,7 +132,7 @@ def test_what_cannot_work_is_refused_before_any_download(config_only, port, tmp_
             pass
         return caught.value.code
 
-    assert cause(arguments=["--port=1"]) == cause(port=70_000) == "usage"
+    assert cause(arguments=["--port=1"]) == cause(port=70_000) == cause(allow_origins=["*"]) == "usage"
     with socket.create_server(("127.0.0.1", port)):
         assert cause() == "port-taken"
     if not shutil.which("nvidia-smi"):

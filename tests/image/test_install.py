@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import uv
 from msgspec.structs import replace
 
 from envbuild.api.environments import install
@@ -127,8 +128,75 @@ def test_a_folder_changes_only_once_the_new_environment_is_whole(tmp_path, no_pi
     moved = install(new, to=folder.rename(tmp_path / "moved"), wheels=wheels)
     assert not moved.changed
     assert shell(*moved.serve).startswith(AWKWARD)
-    (moved.installed.site_packages / "added-1.dist-info").mkdir()
-    assert install(new, to=moved.installed.folder, wheels=wheels).changed
+    assert not install(new, to=moved.installed.folder, wheels=wheels).changed
+    assert not (moved.installed.folder / ".envbuild/changed").exists()
+
+
+def add_package(folder, wheel):
+    command = [
+        uv.find_uv_bin(),
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-cache",
+        "--no-index",
+        "--reinstall",
+    ]
+    subprocess.run([*command, "--python", folder / "bin/python", wheel], check=True)
+
+
+def kept_files(done):
+    """By name, those in the folder that the note names."""
+    kept = Path(done.notes[0].rpartition(" ")[2])
+    return {path.name: path.read_text() for path in kept.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("why", ["another stack", "force", "no python"])
+def test_what_the_user_added_stays_until_a_new_environment_sets_it_aside(tmp_path, no_pip, why):
+    stack, folder = stack_with(tmp_path, pin_of(demo(tmp_path))), tmp_path / "env"
+    site = install(stack, to=folder, wheels=tmp_path).installed.site_packages
+    add_package(folder, build_wheel(tmp_path, "plugin", files={"plugin.py": "'mine'"}))
+    (folder / "bin/start.sh").write_text("script")
+    for _ in range(2):
+        assert not install(stack, to=folder, wheels=tmp_path / "not-read").changed
+    assert shell(f"{folder}/bin/python -c 'import plugin; print(plugin.__doc__)'") == "mine\n"
+
+    (site / "demo.py").write_text("patch")
+    if why == "another stack":
+        stack = stack_with(tmp_path, pin_of(demo(tmp_path, "2.0")), name="demo-2.0")
+    elif why == "no python":
+        (folder / "bin/python").unlink()
+    done = install(stack, to=folder, wheels=tmp_path, force=why == "force")
+    own = {name: text for name, text in kept_files(done).items() if "." in name and "json" not in name}
+    assert own == {"plugin.py": "'mine'", "start.sh": "script", "demo.py": "patch"}
+    assert shell(*done.serve).startswith(AWKWARD)
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_the_users_build_of_a_locked_package_is_set_aside_and_their_others_stay(tmp_path, no_pip, version):
+    stack, folder = stack_with(tmp_path, pin_of(demo(tmp_path))), tmp_path / "env"
+    site = install(stack, to=folder, wheels=tmp_path).installed.site_packages
+    add_package(folder, build_wheel(tmp_path, "plugin"))
+    add_package(
+        folder, build_wheel(tmp_path / "theirs", "demo", version, {"demo.py": "patch", "new.py": "new"})
+    )
+    done = install(stack, to=folder, wheels=tmp_path)
+    assert kept_files(done).items() >= {("demo.py", "patch"), ("new.py", "new")}
+    assert sorted(path.stem for path in site.glob("*.dist-info")) == ["demo-1.0", "plugin-1.0"]
+    assert shell(*done.serve).startswith(AWKWARD)
+    assert not install(stack, to=folder, wheels=tmp_path / "not-read").changed
+
+
+def test_an_edited_activation_script_is_kept(tmp_path, no_pip):
+    stack, folder = stack_with(tmp_path, pin_of(demo(tmp_path))), tmp_path / "env"
+    install(stack, to=folder, wheels=tmp_path)
+    scripts = {"activate": "edited", "activate.local": "added"}
+    for name, text in scripts.items():
+        shell(f"sleep 0.02; printf {text} > {folder}/bin/{name}")
+    assert kept_files(install(stack, to=folder, wheels=tmp_path)) == scripts
+    install(stack, to=folder, wheels=tmp_path)
+    assert len(list(folder.glob(".envbuild/changed/*"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def damaged_files(installed: Installed, packages: Sequence[str]) -> list[Path]:
     hashes: dict[str, set[str]] = defaultdict(set)
     for package in packages:
         record = installed.site_packages / f"{package}.dist-info/RECORD"
-        rows = _rows(record)
+        rows = record_rows(record)
         if not rows:
             found.append(record)
         for name, digest, _size in rows:
@@ -36,7 +36,7 @@ def damaged_files(installed: Installed, packages: Sequence[str]) -> list[Path]:
     return sorted(found)
 
 
-def _rows(record: Path) -> list[list[str]]:
+def record_rows(record: Path) -> list[list[str]]:
     """None of a RECORD that cannot be read."""
     try:
         with record.open(encoding="utf-8", newline="") as stream:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from filelock import FileLock, Timeout
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.files import write_atomic
 from envbuild.formats import to_json
+from envbuild.image.venv.users_files import added_files, set_aside
 from envbuild.progress import Progress
 from envbuild.stack.installed import OWN_FOLDER, RECEIPT_FORMAT, Receipt, read_receipt, receipt_file
 
@@ -87,14 +86,20 @@ def write_receipt(folder: Path, receipt: Receipt) -> None:
     write_atomic(receipt_file(folder), to_json(receipt))
 
 
-def move_in(new: Path, folder: Path, previous: Receipt) -> tuple[str, ...]:
-    """Put the entries of `new` in place of the previous ones, and return their names. Only renames run."""
+def move_in(new: Path, folder: Path, previous: Receipt, kept: Path) -> tuple[str, ...]:
+    """Put the entries of `new` in place of the previous ones, and return their names. Only renames run.
+
+    What the user had added or changed goes to `kept`.
+    """
     names = tuple(sorted(path.name for path in new.iterdir()))
     if taken := [name for name in names if name not in previous.entries and (folder / name).exists()]:
         raise InputError(
             "foreign-folder", f"envbuild did not make {folder / taken[0]}, and needs that name. Move it away."
         )
-    write_receipt(folder, Receipt(RECEIPT_FORMAT, tuple(sorted({*previous.entries, *names}))))
+    set_aside(added_files(folder, previous, new), folder, kept)
+    packages = {*previous.packages, *(info.stem for info in new.glob("lib/*/site-packages/*.dist-info"))}
+    entries = tuple(sorted({*previous.entries, *names}))
+    write_receipt(folder, Receipt(RECEIPT_FORMAT, entries, packages=tuple(sorted(packages))))
     old = new.with_name("old")
     old.mkdir()
     for name in previous.entries:
@@ -105,10 +110,8 @@ def move_in(new: Path, folder: Path, previous: Receipt) -> tuple[str, ...]:
     return names
 
 
-def mend(new: Path, folder: Path, damaged: Sequence[Path]) -> Path | None:
-    """Lay the files of `new` over the folder's. What the user added stays, and what they changed moves to
-    the folder that is returned."""
-    kept = folder / OWN_FOLDER / "changed" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+def mend(new: Path, folder: Path, damaged: Sequence[Path], kept: Path) -> None:
+    """Lay the files of `new` over the folder's. What the user added stays; what they changed goes to `kept`."""
     changed = set(damaged)
 
     def lay(source: Path, target: Path) -> None:
@@ -116,14 +119,11 @@ def mend(new: Path, folder: Path, damaged: Sequence[Path]) -> Path | None:
             for entry in list(source.iterdir()):
                 lay(entry, target / entry.name)
             return
-        if os.path.lexists(target) and (target in changed or _is_folder(source) or _is_folder(target)):
-            aside = kept / target.relative_to(folder)
-            aside.parent.mkdir(parents=True, exist_ok=True)
-            target.rename(aside)
+        if target in changed or _is_folder(source) or _is_folder(target):
+            set_aside([target], folder, kept)
         source.replace(target)
 
     lay(new, folder)
-    return kept if kept.exists() else None
 
 
 def _is_folder(path: Path) -> bool:

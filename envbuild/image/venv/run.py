@@ -19,6 +19,7 @@ from envbuild.image.venv import host, installer
 from envbuild.image.venv.activation import serve_lines, write_activation
 from envbuild.image.venv.damage import damaged_files
 from envbuild.image.venv.folder import check_ours, held, mark_as_ours, mend, move_in, scratch, write_receipt
+from envbuild.image.venv.users_files import edited, place_to_keep, rival_files, set_aside
 from envbuild.index.settings import load_settings
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.context import TEMPLATES
@@ -28,6 +29,8 @@ from envbuild.stack.record import Record, Stack
 from envbuild.stack.store import load_sealed
 
 _WITH_BYTECODE = 1.05
+_ACTIVATION = ("bin/activate", "bin/activate.*", "bin/activate_this.py", "bin/deactivate.*")
+"""What `write_activation` replaces."""
 
 
 @dataclass(frozen=True)
@@ -72,37 +75,42 @@ def install(
     host.check_compilers(record)
     installed = Installed(folder, record, host.host_toolkit(record))
 
+    kept = place_to_keep(folder)
     with held(folder, progress) as previous:
         anew = options.force or options.python is not None or not _holds(previous, installed)
-        damaged = [] if anew else damaged_files(installed, previous.packages)
-        entries = previous.entries
+        entries, packages = previous.entries, previous.packages
+        rivals = [] if anew else rival_files(installed, packages)
+        damaged = [] if anew else [*damaged_files(installed, packages), *rivals]
         if anew:
             with _assembled(installed, options, progress) as new:
-                entries = move_in(new, folder, previous)
+                entries = move_in(new, folder, previous, kept)
+            packages = _packages(installed)
         elif damaged:
             progress.say(f"Mending {len(damaged)} missing or changed files, such as {damaged[0]}")
             with _assembled(installed, options, progress) as new:
-                if kept := mend(new, folder, damaged):
-                    progress.say(f"The changed files are kept in {kept}")
+                set_aside([*rivals, *edited(folder, "pyvenv.cfg", *_ACTIVATION)], folder, kept)
+                mend(new, folder, damaged, kept)
+        else:
+            set_aside(edited(folder, *_ACTIVATION), folder, kept)
         write_activation(installed)
         toolkit = str(installed.host_toolkit) if installed.host_toolkit else None
-        write_receipt(folder, Receipt(RECEIPT_FORMAT, entries, record, toolkit, _packages(installed)))
-        if damaged:
+        write_receipt(folder, Receipt(RECEIPT_FORMAT, entries, record, toolkit, packages))
+        if damaged or edited(folder, *_ACTIVATION):
             receipt_file(folder).touch()
 
     cards = detect(catalog.gpus)
     here = sorted({card.gpu.arch for card in cards if str(card.gpu.arch) in record.archs})
     notes = (*host.missing_packages(record, catalog), *host.unserved_gpus(record, cards), *_notes(installed))
+    if kept.exists():
+        notes = (f"Files that you had added or changed were in the way, and are now in {kept}", *notes)
     return Installation(installed, anew or bool(damaged), serve_lines(installed, archs or here), notes)
 
 
 def _holds(receipt: Receipt, installed: Installed) -> bool:
-    """Whether the folder has these wheels from a finished install, and no package was added since."""
+    """Whether the folder has these wheels from a finished install."""
     if receipt.record is None or not installed.python.exists():
         return False
-    if [pin.sha256 for pin in receipt.record.wheels] != [pin.sha256 for pin in installed.record.wheels]:
-        return False
-    return set(_packages(installed)) <= set(receipt.packages)
+    return [pin.sha256 for pin in receipt.record.wheels] == [pin.sha256 for pin in installed.record.wheels]
 
 
 def _packages(installed: Installed) -> tuple[str, ...]:

@@ -56,6 +56,13 @@ jobs:
     runs-on: ${{ vars.REHEARSAL_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 350
     steps:
+      # A hosted runner promises 14 GB, and is thrown away after the job.
+      - name: Make room
+        if: runner.environment == 'github-hosted'
+        run: |
+          sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift \
+            "$RUNNER_TOOL_CACHE/CodeQL"
+          df --human-readable .
       - uses: actions/checkout@v7
         with:
           persist-credentials: false

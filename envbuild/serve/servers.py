@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -60,7 +61,8 @@ def _command(record: Record, host: str, port: int) -> list[str]:
 
 
 def _free_barred_port(host: str, launch: Launch) -> int:
-    for port in _BARRED_PORTS:
+    """In any order, so that two runs that start together seldom meet."""
+    for port in random.sample(_BARRED_PORTS, len(_BARRED_PORTS)):
         with contextlib.suppress(OSError), socket.create_server((host, port)):
             if port != launch.port:
                 return port

@@ -77,6 +77,7 @@ def check_that_only_the_model_is_served(port, other_folder):
 @pytest.mark.container
 def test_one_command_serves_and_a_hangup_leaves_nothing(mlx_image, build_args, port, tmp_path):
     command = [
+        *("env", "--default-signal"),  # The tests may run under nohup.
         *COMMAND,
         "serve",
         DEFAULT_MODEL,

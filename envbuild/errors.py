@@ -90,6 +90,7 @@ SurroundingsCause = Literal[
     "no-gpu",
     "no-gpu-runtime",
     "no-python",
+    "no-sandbox",
     "offline",
     "old-glibc",
     "os-error",

@@ -1,7 +1,7 @@
 """Runs under the base image's Python, so that what it writes depends on that Python and not on the host's.
 
-    in_base.py describe                   prints what decides the bytecode, and the activation scripts
-    in_base.py compile WHEEL ARCHIVE      compiles the members that stdin lists, into a zip file
+    in_base.py describe VENV      prints what decides the bytecode, and the activation scripts
+    in_base.py compile WHEEL      compiles the members that stdin lists, and prints a zip file
 
 No code of a wheel runs.
 """
@@ -10,6 +10,7 @@ import importlib.util
 import json
 import marshal
 import os
+import shutil
 import sys
 import zipfile
 import zlib
@@ -20,6 +21,7 @@ CHECKED_HASH = (0b11).to_bytes(4, "little")
 def describe(root: str) -> None:
     import venv
 
+    shutil.copymode = shutil.copystat = lambda *_, **__: None  # The sandbox may allow no chmod.
     builder = venv.EnvBuilder()
     context = builder.ensure_directories(os.path.basename(root))
     context.env_dir, context.env_exe = root, f"{root}/bin/python"
@@ -31,11 +33,11 @@ def describe(root: str) -> None:
     json.dump({"identity": f"{sys.version} {zlib.ZLIB_RUNTIME_VERSION}", "scripts": scripts}, sys.stdout)
 
 
-def compile_members(wheel: str, archive: str) -> None:
+def compile_members(wheel: str) -> None:
     """Hash-checked bytecode outlives a reset of file times."""
     with (
         zipfile.ZipFile(wheel) as sources,
-        zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as compiled,
+        zipfile.ZipFile(sys.stdout.buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as compiled,
     ):
         for member, path in json.load(sys.stdin):
             source = sources.read(member)
@@ -44,11 +46,12 @@ def compile_members(wheel: str, archive: str) -> None:
             except (SyntaxError, ValueError, RecursionError):
                 continue  # Templates and test data, which pip skips too.
             header = importlib.util.MAGIC_NUMBER + CHECKED_HASH + importlib.util.source_hash(source)
-            compiled.writestr(importlib.util.cache_from_source(path)[1:], header + code)
+            name = os.path.basename(importlib.util.cache_from_source(path))
+            compiled.writestr(f"{os.path.dirname(path)[1:]}/__pycache__/{name}", header + code)
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "describe":
         describe(sys.argv[2])
     else:
-        compile_members(sys.argv[2], sys.argv[3])
+        compile_members(sys.argv[2])

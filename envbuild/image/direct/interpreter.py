@@ -1,14 +1,14 @@
-"""Runs an unpacked base's Python through that base's own loader: no root and no container."""
+"""Runs an unpacked base's Python through that base's own loader, in the sandbox."""
 
 from __future__ import annotations
 
 import json
 import os
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import msgspec
 from elftools.common.exceptions import ELFError
@@ -18,6 +18,7 @@ from envbuild.errors import SurroundingsError
 from envbuild.formats import Model
 from envbuild.image.direct.rootfs import RootFs
 from envbuild.image.direct.survey import BasePython
+from envbuild.sandbox.run import Sandbox
 
 _PROGRAM = Path(__file__).with_name("in_base.py")
 
@@ -31,46 +32,71 @@ class Description(Model, frozen=True):
 
 @dataclass(frozen=True)
 class Interpreter:
+    """It sees the base and `scratch`. Nothing that it could have put there is opened outside the sandbox."""
+
     command: tuple[str, ...]
+    root: Path
     home: Path
+    scratch: Path
 
     def describe(self, venv: str) -> Description:
-        """Call it first: it leaves the bytecode of what `compile` imports, which many bases lack."""
-        with tempfile.TemporaryDirectory(prefix="envbuild-") as folder:
-            return msgspec.json.decode(self._run(["describe", venv], b"", Path(folder)), type=Description)
+        """Call it first: it leaves in `scratch` the bytecode of what `compile` imports."""
+        printed = self._run(["describe", venv], writable=[self.scratch])
+        try:
+            return msgspec.json.decode(printed, type=Description)
+        except msgspec.MsgspecError as error:
+            raise SurroundingsError("build-failed", f"The base's Python gave no answer: {error}.") from error
 
     def compile(self, wheel: Path, sources: Sequence[tuple[str, str]], archive: Path) -> None:
         """Each source is a member's name with its installed path.
 
         What marshal writes depends on what its process did before, so each call gets a new one.
         """
-        arguments = ["compile", str(wheel.absolute()), archive.name]
-        self._run(arguments, json.dumps(sources).encode(), archive.parent)
+        with archive.open("wb") as sink:
+            arguments = ["compile", str(wheel.resolve())]
+            self._run(arguments, json.dumps(sources).encode(), sink, readable=[wheel.resolve(), self.scratch])
 
-    def _run(self, arguments: Sequence[str], given: bytes, folder: Path) -> bytes:
-        # With -c, this package's folder stays off the path of the base's Python.
+    def _run(
+        self,
+        arguments: Sequence[str],
+        given: bytes = b"",
+        stdout: IO[bytes] | int = subprocess.PIPE,
+        readable: Sequence[Path] = (),
+        writable: Sequence[Path] = (),
+    ) -> bytes:
+        variables = {
+            "PYTHONHOME": str(self.home),
+            "PYTHONPYCACHEPREFIX": str(self.scratch / "bytecode"),
+            "PYTHONHASHSEED": "0",
+            "PYTHONUTF8": "1",
+        }
+        sandbox = Sandbox([self.root, *readable], writable, variables, self.scratch, computes_only=True)
         command = [*self.command, "-Ss", "-Wignore", "-c", _PROGRAM.read_text("utf-8"), *arguments]
-        variables = {"PYTHONHOME": str(self.home), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
-        done = subprocess.run(command, input=given, capture_output=True, env=variables, cwd=folder)
+        done = sandbox.run(command, given, stdout)
         if done.returncode:
             last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             if "No space left" in last:
-                raise SurroundingsError("disk-full", f"The disk of {folder} is full.")
+                raise SurroundingsError("disk-full", f"The disk of {self.scratch} is full.")
             cause = last or f"exit code {done.returncode}"
             raise SurroundingsError("build-failed", f"The base's Python failed: {cause}.")
         return done.stdout
 
 
-def interpreter_of(rootfs: RootFs, python: BasePython, platform: str) -> Interpreter:
+def interpreter_of(rootfs: RootFs, python: BasePython, platform: str, scratch: Path) -> Interpreter:
     program = rootfs.on_host(python.executable)
-    home = rootfs.on_host(python.prefix)
-    loader = _loader(program)
-    if loader is None:
-        return Interpreter((str(program),), home)
-    folders = ["/usr/local/lib", f"/usr/lib/{platform}-linux-gnu", f"/lib/{platform}-linux-gnu", "/usr/lib64"]
-    libraries = os.pathsep.join(str(rootfs.on_host(folder)) for folder in (f"{python.prefix}/lib", *folders))
-    command = (str(rootfs.on_host(loader)), "--inhibit-cache", "--library-path", libraries, str(program))
-    return Interpreter(command, home)
+    command: tuple[str, ...] = (str(program),)
+    if loader := _loader(program):
+        folders = [
+            "/usr/local/lib",
+            f"/usr/lib/{platform}-linux-gnu",
+            f"/lib/{platform}-linux-gnu",
+            "/usr/lib64",
+        ]
+        libraries = os.pathsep.join(
+            str(rootfs.on_host(folder)) for folder in (f"{python.prefix}/lib", *folders)
+        )
+        command = (str(rootfs.on_host(loader)), "--inhibit-cache", "--library-path", libraries, *command)
+    return Interpreter(command, rootfs.folder, rootfs.on_host(python.prefix), scratch)
 
 
 def _loader(program: Path) -> str | None:

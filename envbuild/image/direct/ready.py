@@ -73,12 +73,16 @@ def _compiler(source: SourceImage, spec: ImageSpec, store: Store, progress: Prog
     python = find_python(rootfs, search_path(runnable.image), spec.python)
     if python is None:
         return None
+    scratch = Path(tempfile.mkdtemp(dir=store.scratch))
     try:
-        interpreter = interpreter_of(rootfs, python, runnable.image.platform or spec.platform)
+        interpreter = interpreter_of(rootfs, python, runnable.image.platform or spec.platform, scratch)
         return Compiler(interpreter, interpreter.describe(spec.venv))
-    except (OSError, SurroundingsError) as error:
-        if native:
-            raise NeedsDockerfile(f"the base's Python does not run outside a container ({error})") from error
+    except SurroundingsError as error:
+        if error.code == "disk-full":
+            raise
+        if here and here == runnable.image.platform:
+            cause = error.message.rstrip(".")
+            raise NeedsDockerfile(f"the base's Python needs a container here. {cause}") from error
         return None
 
 

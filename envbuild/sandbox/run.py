@@ -1,0 +1,92 @@
+"""What a confined program gets, and how it is started."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from envbuild.errors import SurroundingsError
+from envbuild.sandbox.enter import LANDLOCK, NAMESPACES, REQUEST
+
+_ENTER = (sys.executable, "-IS", str(Path(__file__).with_name("enter.py")))
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """A file or folder has the same path inside as outside, and the more specific path decides.
+
+    The program also gets a loopback, a /proc, a /tmp and a /dev/shm of its own.
+    """
+
+    readable: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+    """A device, such as a GPU's, counts as a writable file."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    working_folder: Path = Path("/")
+    computes_only: bool = False
+    """The program is one thread that reads and writes the given files, and needs nothing else.
+
+    Landlock can confine such a program where the system allows no namespaces.
+    """
+
+    @contextmanager
+    def start(self, command: Sequence[str | Path], **stdio: Any) -> Iterator[subprocess.Popen[Any]]:
+        """The command begins with a path, and `stdio` is as for Popen.
+
+        All of its processes die on `terminate`, at the end of the block, and with this thread.
+        """
+        stdio.setdefault("stdin", subprocess.DEVNULL)
+        with self._popen(self._mechanism(), command, **stdio) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+
+    def run(
+        self, command: Sequence[str | Path], given: bytes = b"", stdout: Any = subprocess.PIPE
+    ) -> subprocess.CompletedProcess[bytes]:
+        with self.start(command, stdin=subprocess.PIPE, stdout=stdout, stderr=subprocess.PIPE) as process:
+            output, errors = process.communicate(given)
+            return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def _mechanism(self) -> str:
+        mechanisms = (NAMESPACES, LANDLOCK) if self.computes_only else (NAMESPACES,)
+        for mechanism in mechanisms:
+            if refusal(mechanism) is None:
+                return mechanism
+        reasons = "; ".join(f"{mechanism}: {refusal(mechanism)}" for mechanism in mechanisms)
+        raise SurroundingsError("no-sandbox", f"This system cannot confine a program ({reasons}).")
+
+    def _popen(self, mechanism: str, command: Sequence[str | Path], **stdio: Any) -> subprocess.Popen[Any]:
+        request = {
+            "mechanism": mechanism,
+            "parent": os.getpid(),
+            "command": list(map(str, command)),
+            "readable": list(map(os.path.abspath, self.readable)),
+            "writable": list(map(os.path.abspath, self.writable)),
+            "variables": dict(self.variables),
+            "working_folder": os.path.abspath(self.working_folder),
+        }
+        # Other users can read a process's arguments. A session of its own has no terminal to type into.
+        variables = {**os.environ, REQUEST: json.dumps(request)}
+        return subprocess.Popen(_ENTER, env=variables, start_new_session=True, **stdio)
+
+
+@functools.cache
+def refusal(mechanism: str = NAMESPACES) -> str | None:
+    """The system's reason, if it does not allow this. Only trying tells: Ubuntu refuses halfway."""
+    if sys.platform != "linux":
+        return "it is not Linux"
+    with Sandbox()._popen(mechanism, (), stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        errors: str = process.communicate()[1].decode(errors="replace")
+    if process.returncode == 0:
+        return None
+    return errors.strip().rpartition("\n")[2] or f"exit code {process.returncode}"

@@ -48,19 +48,21 @@ _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _NO_SUCH_CALL = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000 | 38
 _COMPUTING_CALLS = {
     "x86_64": """
-    read=0 write=1 readv=19 writev=20 pread64=17 lseek=8 open=2 openat=257 close=3 dup=32 fcntl=72
-    getdents64=217 getcwd=79 stat=4 lstat=6 fstat=5 newfstatat=262 statx=332 access=21 faccessat=269
-    readlink=89 readlinkat=267 mkdir=83 mkdirat=258 rename=82 renameat=264 unlink=87 unlinkat=263 mmap=9
-    mprotect=10 munmap=11 mremap=25 brk=12 futex=202 rt_sigaction=13 rt_sigprocmask=14 rt_sigreturn=15
-    arch_prctl=158 set_tid_address=218 getrandom=318 clock_gettime=228 clock_nanosleep=230 uname=63
-    getpid=39 gettid=186 getuid=102 geteuid=107 getgid=104 getegid=108 execve=59 exit_group=231
+        read=0 write=1 readv=19 writev=20 pread64=17 lseek=8 open=2 openat=257 close=3 dup=32 fcntl=72
+        getdents64=217 getcwd=79 stat=4 lstat=6 fstat=5 newfstatat=262 statx=332 access=21 faccessat=269
+        readlink=89 readlinkat=267 mkdir=83 mkdirat=258 symlink=88 rename=82 renameat=264 unlink=87
+        unlinkat=263 mmap=9 mprotect=10 munmap=11 mremap=25 brk=12 futex=202 rt_sigaction=13
+        rt_sigprocmask=14 rt_sigreturn=15 arch_prctl=158 set_tid_address=218 getrandom=318 clock_gettime=228
+        clock_nanosleep=230 uname=63 getpid=39 gettid=186 getuid=102 geteuid=107 getgid=104 getegid=108
+        execve=59 exit_group=231
     """,
     "aarch64": """
-    read=63 write=64 readv=65 writev=66 pread64=67 lseek=62 openat=56 close=57 dup=23 fcntl=25 getdents64=61
-    getcwd=17 fstat=80 newfstatat=79 statx=291 faccessat=48 readlinkat=78 mkdirat=34 renameat=38 unlinkat=35
-    mmap=222 mprotect=226 munmap=215 mremap=216 brk=214 futex=98 rt_sigaction=134 rt_sigprocmask=135
-    rt_sigreturn=139 set_tid_address=96 getrandom=278 clock_gettime=113 clock_nanosleep=115 uname=160
-    getpid=172 gettid=178 getuid=174 geteuid=175 getgid=176 getegid=177 execve=221 exit_group=94
+        read=63 write=64 readv=65 writev=66 pread64=67 lseek=62 openat=56 close=57 dup=23 fcntl=25
+        getdents64=61 getcwd=17 fstat=80 newfstatat=79 statx=291 faccessat=48 readlinkat=78 mkdirat=34
+        symlinkat=36 renameat=38 unlinkat=35 mmap=222 mprotect=226 munmap=215 mremap=216 brk=214 futex=98
+        rt_sigaction=134 rt_sigprocmask=135 rt_sigreturn=139 set_tid_address=96 getrandom=278
+        clock_gettime=113 clock_nanosleep=115 uname=160 getpid=172 gettid=178 getuid=174 geteuid=175
+        getgid=176 getegid=177 execve=221 exit_group=94
     """,
 }
 

@@ -9,18 +9,20 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from envbuild.errors import SurroundingsError
 from envbuild.findings import Finding
 from envbuild.lifeline import if_we_die
 from envbuild.models.fetch import LocalModel
 from envbuild.paths import cache_root
+from envbuild.sandbox.host import gpu_devices
+from envbuild.sandbox.run import Sandbox, refusal
 from envbuild.stack.installed import Installed
 from envbuild.stack.report import Check
 from envbuild.verify.checks import findings_check
@@ -29,10 +31,15 @@ from envbuild.verify.program import program_source
 
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CC", "CXX", "LANG", "USER")
 """What finds the host's compilers and driver. Other variables could lead an engine to the user's caches."""
-_NETWORK = ("--net", "--uts")
-_PROCESSES = ("--ipc", "--pid", "--mount-proc", "--kill-child")
 _SECONDS_TO_STOP = 10
 _LINK = ".venv"
+_STDIO: dict[str, Any] = {
+    "stdin": subprocess.DEVNULL,
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.STDOUT,
+    "encoding": "utf-8",
+    "errors": "replace",
+}
 
 
 class InVenv:
@@ -40,13 +47,8 @@ class InVenv:
 
     def __init__(self, installed: Installed, model: LocalModel | None = None) -> None:
         self._installed = installed
-        needed = [
-            installed.folder,
-            cache_root(),
-            Path(tempfile.gettempdir()),
-            *([model.folder] if model else []),
-        ]
-        self._isolation, self._refusal = _isolation(any(p.is_relative_to("/dev/shm") for p in needed))
+        self._model_folders = [model.folder] if model else []
+        self._refusal = refusal()
         self._digest = hashlib.sha256(
             os.fsencode(f"{installed.record.stack_id} {installed.folder}")
         ).hexdigest()
@@ -74,11 +76,11 @@ class InVenv:
             "Whether the engine starts without a network is not judged.",
             "Verify the image, or allow user namespaces.",
         )
-        findings = [] if self._isolation else [open_network]
+        findings = [open_network] if self._refusal else []
         return findings_check("no-network", findings, "the checks ran in a network namespace of their own")
 
     def run(self, task: Task, on_line: Callable[[str], None]) -> str:
-        if task.plan.serve and not self._isolation:
+        if task.plan.serve and self._refusal:
             _require_free(task.plan.serve.port)
         # The name is short, because engines make sockets under TMPDIR, whose paths are limited.
         with tempfile.TemporaryDirectory(prefix="eb-") as scratch:
@@ -88,22 +90,11 @@ class InVenv:
             home = self._kept_home(task.rehearsed_arch) if task.rehearsed_arch else Path(scratch, "home")
             # As in the image. mlx lists no models where this folder is missing.
             (home / ".cache/huggingface/hub").mkdir(parents=True, exist_ok=True)
-            process = subprocess.Popen(
-                [*self._isolation, self._installed.python, "-I", program, plan],
-                env=self._variables(task, home, scratch),
-                cwd=home,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,
-            )
-            timer = threading.Timer(
-                min(task.plan.timeout + GRACE, threading.TIMEOUT_MAX), self._stop, [process]
-            )
-            timer.daemon = True
-            with process, if_we_die("kill", "-s", "TERM", "--", f"-{process.pid}"):
+            with self._start([self._installed.python, "-I", program, plan], task, home, scratch) as process:
+                timer = threading.Timer(
+                    min(task.plan.timeout + GRACE, threading.TIMEOUT_MAX), _stop, [process]
+                )
+                timer.daemon = True
                 try:
                     timer.start()
                     for line in process.stdout or ():
@@ -111,21 +102,29 @@ class InVenv:
                     return f"the program exited with code {process.wait()}"
                 finally:
                     timer.cancel()
-                    self._stop(process)
+                    _stop(process)
 
-    def _stop(self, process: subprocess.Popen[str]) -> None:
-        """With a namespace for processes, all end with `unshare`. Else the program ends its own children."""
-        if _PROCESSES[-1] not in self._isolation:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_TO_STOP)
-        process.kill()
+    @contextmanager
+    def _start(
+        self, command: Sequence[Path | str], task: Task, home: Path, scratch: str
+    ) -> Iterator[subprocess.Popen[str]]:
+        variables = self._variables(task, home, scratch)
+        if self._refusal:
+            process = subprocess.Popen(command, env=variables, cwd=home, start_new_session=True, **_STDIO)
+            with process, if_we_die("kill", "-s", "TERM", "--", f"-{process.pid}"):
+                yield process
+            return
+        # The host's compilers, its driver and the files that --serve-arg names can lie anywhere.
+        readable = [Path("/"), self._installed.folder, *self._model_folders]
+        writable = [Path("/tmp"), Path(scratch), home, *gpu_devices()]
+        with Sandbox(readable, writable, variables, home).start(command, **_STDIO) as process:
+            yield process
 
     def _variables(self, task: Task, home: Path, scratch: str) -> dict[str, str]:
         own = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         variables = self._installed.environment({"PATH": os.defpath, **own})
         variables |= {"HOME": str(home), "TMPDIR": scratch}
-        if not self._isolation:
+        if self._refusal:
             variables["HF_HUB_OFFLINE"] = "1"
         if task.cards:
             # A scheduler's choice of cards holds.
@@ -147,22 +146,12 @@ class InVenv:
         return home
 
 
-def _isolation(needs_host_shm: bool) -> tuple[list[str], str]:
-    """The words that put a command in namespaces; or none, and the system's reason."""
-    user = () if os.geteuid() == 0 else ("--map-root-user",)
-    enter = (sys.executable, "-IS", str(Path(__file__).with_name("namespace.py")))
-    # Inside a container, /proc can often not be mounted anew.
-    attempts = (
-        ["unshare", *user, *_NETWORK, *_PROCESSES, *enter, "host-shm" if needs_host_shm else "own-shm"],
-        ["unshare", *user, *_NETWORK, *enter, "host-shm"],
-    )
-    if not shutil.which("unshare"):
-        return [], "there is no `unshare`"
-    for words in attempts:
-        tried = subprocess.run([*words, "true"], capture_output=True, text=True, errors="replace")
-        if tried.returncode == 0:
-            return words, ""
-    return [], "".join(tried.stderr.strip().splitlines()[-1:])
+def _stop(process: subprocess.Popen[str]) -> None:
+    """The sandbox ends all at once. Outside it, the program needs time to end its own children."""
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_SECONDS_TO_STOP)
+    process.kill()
 
 
 def _require_free(port: int) -> None:

@@ -70,7 +70,7 @@ def test_it_serves_with_no_network_and_proves_nothing_of_an_image(installed, ver
 
 
 def test_without_namespaces_it_says_so_and_takes_no_other_server_for_its_own(installed, verify, monkeypatch):
-    monkeypatch.setattr(venvs, "_isolation", lambda _: ([], "Operation not permitted"))
+    monkeypatch.setattr(venvs, "refusal", lambda: "Operation not permitted")
     with (
         socket.create_server(("127.0.0.1", installed.record.runtime.port)),
         pytest.raises(SurroundingsError, match="is in use"),

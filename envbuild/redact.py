@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,6 +22,13 @@ _LOGIN = re.compile(
 _KEY_IN_QUERY = re.compile(
     r"""([?&][\w-]{0,40}(?:key|token|secret|password|signature|sig)=)([^\s&#"'<>]+)""", re.IGNORECASE
 )
+
+
+def logins_in(text: str) -> Iterator[tuple[int, int]]:
+    """Where the login of each URL starts and ends. In a file, a quote ends a URL."""
+    for url in re.finditer(r"""://(?=([^\s"'`]{1,1024}))""", text):
+        if login := _LOGIN.match(text, *url.span(1)):
+            yield login.span()
 
 
 def secrets_in(text: str) -> list[str]:

@@ -14,6 +14,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.publish import run as publishing
 from envbuild.publish.run import Published, PublishOptions
 from envbuild.publish.signing import signing_of
+from envbuild.stack.freshness import refuse_stale_copies
 from envbuild.stack.record import Stack
 from envbuild.stack.report import Level
 from envbuild.verify.options import parse_options
@@ -113,4 +114,6 @@ def publish(
         plain_http=plain_http,
         signing=signing_of(sign, key, transparency_log),
     )
-    return publishing.publish(stack_of(stack, out).record, repository, options, out, catalog, progress)
+    found = stack_of(stack, out)
+    refuse_stale_copies(found, progress)
+    return publishing.publish(found.record, repository, options, out, catalog, progress)

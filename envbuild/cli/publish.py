@@ -18,6 +18,7 @@ from envbuild.errors import InputError, known_on_failure
 from envbuild.fleet.file import repository_for
 from envbuild.hardware.arch import Arch
 from envbuild.image.run_line import docker_run_lines
+from envbuild.stack.freshness import refuse_stale_copies
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.report import lowest
 
@@ -118,6 +119,7 @@ def command(
             signing=signing,
         )
         with known_on_failure({"stack": found.record.name}):
+            refuse_stale_copies(found, output.TerminalProgress())
             published = publish(found.record, repository, chosen, out, catalog, output.TerminalProgress())
         return _present(found.record, published, as_json)
 

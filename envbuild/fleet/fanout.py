@@ -17,6 +17,7 @@ from envbuild.hardware.arch import Arch
 from envbuild.image.bases import build_arguments
 from envbuild.image.daemon import DOCKER_PLATFORMS
 from envbuild.image.options import image_tag, why_not_direct
+from envbuild.stack.freshness import refuse_stale_copies
 from envbuild.stack.recipe import image_spec
 from envbuild.stack.record import Record
 from envbuild.stack.store import load_sealed
@@ -110,6 +111,7 @@ def bake_file(work: Work, out: Path) -> dict[str, Any]:
     for item in work.builds:
         # Bake would label whatever the context holds with the stack's id.
         record = load_sealed(item.stack).record
+        refuse_stale_copies(item.stack)
         candidate = f"{work.repository}-candidates:{record.name[:115]}-{record.stack_id[:12]}"
         arguments = {**build_arguments(record, out), "SOURCE_DATE_EPOCH": "0"}
         targets[_target_name(record.name, targets)] = {

@@ -16,6 +16,7 @@ from envbuild.image.options import BUILDERS, DIRECT, BuildOptions, image_tag
 from envbuild.oci.layout import Layout
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.context import BASE_LABEL, STACK_ID_LABEL
+from envbuild.stack.freshness import refuse_stale_copies
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.store import load_sealed
 
@@ -30,6 +31,7 @@ def build(stack: Stack, options: BuildOptions, out: Path, progress: Progress = S
     """
     if options.builder not in (None, *BUILDERS):
         raise InputError("bad-builder", f"Unknown builder {options.builder!r}. Choose {', '.join(BUILDERS)}.")
+    refuse_stale_copies(stack, progress)
     base = options.base_image or stack.record.base_image
     if options.builder in (None, DIRECT):
         try:
@@ -61,5 +63,6 @@ def ensure_built(stack: Stack, options: BuildOptions, out: Path, progress: Progr
     load_sealed(stack)
     image = None if options.no_cache or options.update_base else daemon.local_image(image_tag(record))
     if image and _is_current(image, record, options, out):
+        refuse_stale_copies(stack, progress)
         return describe_image(image_tag(record), record)
     return build(stack, options, out, progress)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 
 from envbuild.catalog.catalog import Catalog
@@ -24,6 +25,9 @@ def not_judged(request: Request, record: Record, catalog: Catalog) -> Iterator[s
         yield f"Whether the base's archive has {', '.join(inputs.apt)} shows only when the image is built."
     if inputs.copies:
         yield "The copied files were not read for what they import or link."
+    if ignored := [path for copy in request.inputs.copies for path in copy.ignored]:
+        names = textwrap.shorten(", ".join(ignored), 300, placeholder=" ...")
+        yield f"Whether your code needs what git ignores, which only a --copy of its own takes: {names}"
     if inputs.entrypoint:
         yield "The entry point was not run."
 

@@ -16,7 +16,7 @@ from envbuild.stack.installer import INSTALLER_FOLDER
 from envbuild.stack.lock import lock_text, steps_text
 from envbuild.stack.quoting import checked, dockerfile_string
 from envbuild.stack.recipe import STACK_LABEL, image_spec
-from envbuild.stack.record import RECORD_FORMAT, Record
+from envbuild.stack.record import FORMAT_WITHOUT_COPIES, RECORD_FORMAT, Record
 from envbuild.stack.spec import COMPAT_FOLDER, ImageSpec
 
 if TYPE_CHECKING:
@@ -106,6 +106,12 @@ def seal(draft: Record) -> Sealed:
     if spec.copied:
         # A record that was read from a file keeps the archive that lies beside it.
         hashes[archive_path(draft)] = text_hash(archive) if archive else draft.files[archive_path(draft)]
-    inputs = replace(draft.inputs, copies=tuple(replace(copy, found_at=None) for copy in draft.inputs.copies))
-    record = replace(draft, format=RECORD_FORMAT, stack_id=spec.stack_id, inputs=inputs, files=hashes)
+    copies = tuple(replace(copy, found_at=None, ignored=()) for copy in draft.inputs.copies)
+    record = replace(
+        draft,
+        format=RECORD_FORMAT if copies else FORMAT_WITHOUT_COPIES,
+        stack_id=spec.stack_id,
+        inputs=replace(draft.inputs, copies=copies),
+        files=hashes,
+    )
     return Sealed(record, files, archive=archive)

@@ -9,26 +9,16 @@ import posixpath
 import re
 import shlex
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from envbuild.errors import InputError
-from envbuild.formats import read_text
 from envbuild.stack.recipe import HF_HOME
 from envbuild.stack.record import Copied, Copy
 
 MOST_BYTES = 64 * 2**20
 MOST_ENTRIES = 5000
 
-_LEFT_OUT = {".git", ".hg", ".svn", ".DS_Store", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
-_SECRET_NAME = re.compile(
-    r"\.env(\.(?!example$|sample$|template$).+)?|.+\.env|\.envrc|\.netrc|\.pypirc|\.npmrc|\.git-credentials"
-    r"|\.ssh|\.aws|\.kube|\.docker|\.gnupg|id_(rsa|dsa|ecdsa|ed25519)|.+\.(p12|pfx)"
-)
-_SECRET_TEXT = re.compile(
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\\n|\s)+[A-Za-z0-9+/]{20}"
-    rb"|\bhf_(?![xX]{8})[A-Za-z]{34}\b|\bghp_(?![xX]{8})[A-Za-z0-9]{36}\b"
-)
 _RESERVED = {
     "/opt/venv": "holds the locked wheels alone. Add a package with --with",
     "/opt/envbuild": "is envbuild's own",
@@ -62,16 +52,15 @@ def parse_copies(texts: Sequence[str], base: Path, out: Path) -> tuple[Copy, ...
 
     What envbuild writes under `out` is left out, so that a project's own folder can be a source.
     """
-    written = {(out / name).resolve() for name in ("lockfiles", "dockerfiles", "reports")}
-    found = {_parse_copy(text, base, written) for text in texts}
-    copies = tuple(sorted(found, key=lambda copy: (copy.dest, copy.name)))
+    found = {_parse_copy(text, base, out) for text in texts}
+    copies = tuple(sorted(found, key=lambda copy: (copy.dest, copy.name, copy.source or "")))
     entries = [entry for copy in copies for entry in copy.entries]
     _check_limits("--copy", len(entries), sum(entry.size for entry in entries))
     _check_overlaps(entries)
     return copies
 
 
-def _parse_copy(text: str, base: Path, written: set[Path]) -> Copy:
+def _parse_copy(text: str, base: Path, out: Path) -> Copy:
     source_text, _, dest_text = text.rpartition(":")
     if not source_text or not dest_text.startswith("/") or not text.isprintable():
         raise InputError(
@@ -80,10 +69,16 @@ def _parse_copy(text: str, base: Path, written: set[Path]) -> Copy:
     given = base / os.path.expanduser(source_text)
     name = Path(os.path.abspath(given)).name
     dest = posixpath.normpath("/" + dest_text.lstrip("/"))
+    ignored: list[Path] = []
     try:
         source = given.resolve(strict=True)
         if source.is_dir():
-            entries = _folder_entries(source, dest, written)
+            # Its libraries take longer to import than `make` takes in all.
+            from envbuild.stack.selection import Selection
+
+            selection = Selection(source, out)
+            entries = _folder_entries(source, dest, selection.paths())
+            ignored = selection.ignored_by_git
         else:
             dest = posixpath.join(dest, name) if dest_text.endswith("/") else dest
             _check_limits(f"--copy {source}", 1, source.stat().st_size)
@@ -94,14 +89,21 @@ def _parse_copy(text: str, base: Path, written: set[Path]) -> Copy:
         raise InputError("bad-file", f"--copy {source} holds no file to copy.")
     for entry in entries:
         _check_place(entry.path)
-    # A project's folder has another name in each checkout.
-    return Copy("." if source == base.resolve() else name, dest, tuple(entries), str(source))
+    return Copy(
+        # A project's folder has another name in each checkout.
+        name="." if source == base.resolve() else name,
+        dest=dest,
+        entries=tuple(entries),
+        source=os.path.relpath(given.parent.resolve() / given.name, out.resolve()),
+        found_at=str(source),
+        ignored=tuple(os.path.relpath(path, base) for path in ignored),
+    )
 
 
-def _folder_entries(source: Path, dest: str, written: set[Path]) -> list[Copied]:
+def _folder_entries(source: Path, dest: str, selected: Iterable[Path]) -> list[Copied]:
     paths = []
     size = 0
-    for path in _walk(source, written):
+    for path in selected:
         paths.append(path)
         size += 0 if path.is_dir() else path.lstat().st_size
         _check_limits(f"--copy {source}", len(paths), size)
@@ -110,39 +112,13 @@ def _folder_entries(source: Path, dest: str, written: set[Path]) -> list[Copied]
     return sorted(kept, key=lambda entry: entry.path)
 
 
-def _walk(source: Path, written: set[Path]) -> Iterator[Path]:
-    """What goes in: all but version control, caches, virtual environments and what .dockerignore names."""
-    # The Docker SDK takes longer to import than `make` takes in all.
-    from docker.utils.build import PatternMatcher
-
-    ignore_file = source / ".dockerignore"
-    lines = [line.strip() for line in read_text(ignore_file).splitlines()] if ignore_file.is_file() else []
-    patterns = [line for line in lines if line and not line.startswith("#")]
-    matcher = PatternMatcher(patterns)
-    has_exceptions = any(pattern.startswith("!") for pattern in patterns)
-
-    def visit(folder: Path) -> Iterator[Path]:
-        for path in sorted(folder.iterdir()):
-            if path.name in _LEFT_OUT or path == ignore_file or path.name.startswith(".envbuild"):
-                continue
-            if path in written or os.path.isfile(path / "pyvenv.cfg"):
-                continue
-            wanted = not matcher.matches(str(path.relative_to(source)))  # type: ignore[arg-type]
-            if wanted:
-                yield path
-            if path.is_dir() and not path.is_symlink() and (wanted or has_exceptions):
-                yield from visit(path)
-
-    return visit(source)
-
-
 def _entry(path: Path, dest: str, source: Path, named: bool = False) -> Copied:
     """Modes are 755 or 644, as in git: no umask changes the id, and the image's user can read all."""
     if not dest.isprintable() or posixpath.basename(dest).startswith(".wh."):
         raise InputError("bad-file", f"--copy: an image cannot hold a file named {path.name!r}.")
-    if not named and _SECRET_NAME.fullmatch(path.name):
-        raise _secret(path, source)
     mode = path.lstat().st_mode
+    content = path.read_bytes() if stat.S_ISREG(mode) else b""
+    _refuse_secret(path, content, source, named)
     if stat.S_ISDIR(mode):
         return Copied(dest, "folder", 0o755)
     if stat.S_ISLNK(mode):
@@ -157,21 +133,32 @@ def _entry(path: Path, dest: str, source: Path, named: bool = False) -> Copied:
         return Copied(dest, "link", 0o777, target=target)
     if not stat.S_ISREG(mode):
         raise InputError("bad-file", f"--copy: {path} is not a file, a folder or a link.")
-    content = path.read_bytes()
-    if not named and _SECRET_TEXT.search(content):
-        raise _secret(path, source)
     if mode & stat.S_IXUSR and re.match(rb"#![^\n]*\r\n", content):
         raise InputError("bad-file", f"--copy: the script {path} has CRLF line ends, so it cannot start.")
     mode = 0o755 if mode & stat.S_IXUSR else 0o644
     return Copied(dest, "file", mode, len(content), hashlib.sha256(content).hexdigest())
 
 
-def _secret(path: Path, source: Path) -> InputError:
-    return InputError(
-        "bad-file",
-        f"--copy: {path} looks like a secret, and whoever has the image or the build context could read it. "
-        f"List it in {source / '.dockerignore'}. If it must go in, also give it a --copy of its own.",
-    )
+def _refuse_secret(path: Path, content: bytes, source: Path, named: bool) -> None:
+    """Naming a file lets it in. Nobody means to ship the login in a requirements.txt, though."""
+    from envbuild.secret import is_code_or_prose, is_secret_file, login_in_file, token_in_file
+
+    if named and (is_secret_file(path.name) or is_code_or_prose(path.name)):
+        return
+    remedy = f"List it in {source / '.dockerignore'}. If it must go in, also give it a --copy of its own."
+    if is_secret_file(path.name):
+        sign: str | None = "files of that name hold them"
+    elif sign := login_in_file(path.name, content):
+        if not is_code_or_prose(path.name):
+            remedy = "Put a variable such as ${TOKEN} in the login's place, or leave the file out."
+    elif not named:
+        sign = token_in_file(content)
+    if sign:
+        raise InputError(
+            "bad-file",
+            f"--copy: {path} looks like a secret: {sign}. Whoever has the image or the build context could "
+            f"read it. {remedy}",
+        )
 
 
 def _check_limits(what: str, count: int, size: int) -> None:

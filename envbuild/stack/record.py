@@ -9,8 +9,10 @@ from envbuild.findings import Finding
 from envbuild.formats import Model
 from envbuild.hardware.gpus import Platform
 
-RECORD_FORMAT = 3
+RECORD_FORMAT = 4
 """Earlier formats lack some optional keys. In format 1 the id hashes the build context's text."""
+FORMAT_WITHOUT_COPIES = 3
+"""Format 4 only adds a key to `Copy`, so other records stay as they are."""
 
 Group = Literal["cuda", "torch", "large", "rest", "engine", "extra"]
 GROUPS: tuple[Group, ...] = ("cuda", "torch", "large", "rest", "engine", "extra")
@@ -56,8 +58,12 @@ class Copy(Model, frozen=True):
     name: str
     dest: str
     entries: tuple[Copied, ...] = ()
+    source: str | None = None
+    """Its path from the output folder. None before format 4."""
     found_at: str | None = None
     """The source's path in this run. It is never stored."""
+    ignored: tuple[str, ...] = ()
+    """What git ignores there. It is never stored either, as it differs between checkouts."""
 
 
 class Inputs(Model, frozen=True):

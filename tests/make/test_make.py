@@ -15,7 +15,7 @@ from envbuild.hardware.target import Target
 from envbuild.matrix.select import Matrix, choose
 from envbuild.paths import shipped_root
 from envbuild.stack.context import Sealed, seal
-from envbuild.stack.record import RECORD_FORMAT
+from envbuild.stack.record import FORMAT_WITHOUT_COPIES
 from envbuild.stack.serves import findings_on, serves
 from envbuild.stack.store import read_stack, stacks_in, write_stack
 from tests.support.cli import envbuild
@@ -143,7 +143,7 @@ def test_a_format_1_record_keeps_pins_that_are_not_the_shipped_ones(tmp_path):
     sealed = seal(own)
     write_stack(Sealed(replace(sealed.record, format=1, stack_id="1" * 64), sealed.files), tmp_path)
     rewritten = read_stack(api.make(["cpu"], offline=True, out=tmp_path).stack.record_file).record
-    assert (rewritten.format, rewritten.stack_id) == (RECORD_FORMAT, sealed.record.stack_id)
+    assert (rewritten.format, rewritten.stack_id) == (FORMAT_WITHOUT_COPIES, sealed.record.stack_id)
     assert rewritten.wheels == own.wheels
 
 

@@ -12,7 +12,7 @@ import tomli
 
 from envbuild.image import daemon
 from envbuild.stack.recipe import image_spec
-from envbuild.stack.record import RECORD_FORMAT
+from envbuild.stack.record import FORMAT_WITHOUT_COPIES
 from envbuild.stack.store import find_stack, load_sealed
 from tests.support.cli import envbuild
 from tools.snapshot_release import api_promises, command_promises, local_registry, push_candidate, snapshot
@@ -87,7 +87,7 @@ def test_make_keeps_a_stacks_pins(files, record):
     rewritten = tomli.loads((files / made["record"]).read_text())
     assert made["stack"] == record["name"]
     assert {pin["sha256"] for pin in rewritten["wheels"]} == {pin["sha256"] for pin in record["wheels"]}
-    assert rewritten["format"] == RECORD_FORMAT
+    assert rewritten["format"] == FORMAT_WITHOUT_COPIES
     assert rewritten["stack_id"] == image_spec(find_stack(record["name"], files).record).stack_id
 
 

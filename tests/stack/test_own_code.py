@@ -1,7 +1,9 @@
 """`--copy` and `--entrypoint`, from the flags' text to the build context."""
 
 import io
+import json
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -17,6 +19,7 @@ from envbuild.stack.recipe import image_spec
 from envbuild.stack.record import Inputs
 from envbuild.stack.store import load_sealed, read_stack, remove_stack, write_stack
 from tests.support.drafts import draft
+from tests.support.made_up import github_token, hub_token, login_url, noise, private_key
 
 BINARY = bytes(range(256)) + b"\r\n"
 
@@ -132,18 +135,60 @@ def test_git_with_crlf_checks_the_context_out_unchanged(project, tmp_path):
     "files",
     [
         {".env": "A=1"},
+        {".env-prod": "A=1"},
         {"deploy/.env.production": "A=1"},
+        {".streamlit/secrets.toml": "a = 1"},
         {".ssh/config": ""},
-        {"tls.pem": "-----BEGIN EC PRIVATE " + "KEY-----\n" + "A" * 64},
-        {"settings.py": "TOKEN = 'hf_" + "abCD" * 8 + "ef'"},
+        {"cut.pem": private_key("EC")[:99]},
+        {"pkcs8.pem": private_key("ENCRYPTED")},
+        {"rsa.pem": private_key("RSA", f"Proc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,{'0F' * 16}\n\n")},
+        {"account.json": json.dumps({"private_key": private_key()})},
+        {"settings.py": f"TOKEN = '{hub_token()}'"},
+        {"digits.py": f"TOKEN = 'hf_{noise(34)}'"},
+        {"clone.sh": f"gh auth login --with-token <<< {github_token()}"},
+        {"store.py": f"URL = '{login_url('ann:' + noise(12), 'db/app', 'postgresql')}'"},
     ],
+    ids=lambda files: next(iter(files)),
 )
 def test_a_secret_goes_in_only_by_name(project, files):
     put(project / "app", files)
     with pytest.raises(InputError, match="looks like a secret") as caught:
         sealed_with(project, "app:/app")
-    assert "abCD" not in caught.value.message
+    assert not re.search(
+        r"[A-Za-z0-9]{12}", caught.value.message.partition("a secret")[2].partition("List")[0]
+    )
     assert list(members(sealed_with(project, f"app/{next(iter(files))}:/secret"))) == ["/secret"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("requirements.txt", f"torch\n--extra-index-url {login_url('user:password')}\n"),
+        ("requirements.txt", f"torch\r\n-i {login_url('ci:a/b', 'localhost/simple')}\r\n".encode("utf-16")),
+        ("pip.conf", f"[global]\nindex-url = {login_url('t0ken')}\n"),
+        ("pyproject.toml", f"[project]\ndependencies = ['a @ {login_url(':$ecr3t', scheme='git+https')}']"),
+    ],
+    ids=range(4),
+)
+def test_a_login_in_settings_never_goes_in(project, name, content):
+    put(project / "app", {name: content})
+    for text in ("app:/app", f"app/{name}:/app/"):
+        with pytest.raises(InputError, match="line 2 has a login in a URL"):
+            sealed_with(project, text)
+
+
+def test_ordinary_code_is_no_secret(project):
+    files = {
+        "requirements.txt": f"-i {login_url('ci:${TOKEN}')}\na @ {login_url('git', 'host/a', 'git+ssh')}@v1",
+        "client.py": f"f'{login_url('{user}:{password}')}'  # as in {login_url('user:password')}",
+        "store.py": f"URL = os.getenv('DB', '{login_url('dev:dev', 'localhost/app', 'postgresql')}')",
+        "secrets.py": "def hf_token(password): ...",
+        "README.md": "curl -H 'Authorization: Bearer YOUR_API_KEY' https://acme.io/v1",
+        "people.csv": "https://acme.io,ann@acme.io",
+        ".env-example": "HF_TOKEN=hf_" + "x" * 34,
+    }
+    put(project / "code", files)
+    assert set(members(sealed_with(project, "code:/c"))) == {f"/c/{name}" for name in files}
 
 
 @pytest.mark.parametrize(

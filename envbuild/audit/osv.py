@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgspec
+from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 ECOSYSTEM = "PyPI"
+_NAMES_FOR_PYTHON = ("pypi", "pip", "python", "")
+"""A package of no stated ecosystem may be Python's."""
 _BEFORE_EVERY_RELEASE = Version("0.dev0")
 
 
@@ -37,7 +40,7 @@ class Range(_Part, frozen=True):
 
     def holds(self, version: Version) -> bool | None:
         """None for a range of commits, or of anything else but Python versions."""
-        if self.type == "GIT":
+        if self.type == "GIT" or not any(event.introduced for event in self.events):
             return None
         try:
             events = sorted((e for e in self.events if e.limit != "*"), key=lambda event: event.version)
@@ -60,6 +63,20 @@ class Range(_Part, frozen=True):
 class Package(_Part, frozen=True):
     ecosystem: str = ""
     name: str = ""
+    purl: str = ""
+
+    def __post_init__(self) -> None:
+        """A package URL that is needed must be readable."""
+        _ = self.in_python
+
+    @property
+    def in_python(self) -> str | None:
+        """Its normalised name, or None if it belongs to another ecosystem."""
+        ecosystem, name = self.ecosystem.partition(":")[0].strip().lower(), self.name.strip()
+        if self.purl and not (ecosystem and name):
+            purl = PackageURL.from_string(self.purl.strip())
+            ecosystem, name = purl.type, purl.name
+        return canonicalize_name(name) if name and ecosystem in _NAMES_FOR_PYTHON else None
 
 
 class Affected(_Part, frozen=True):
@@ -73,7 +90,8 @@ class Affected(_Part, frozen=True):
         answers = [span.holds(version) for span in self.ranges or () if span.type != "GIT"]
         if any(answers):
             return True
-        return None if None in answers or not (answers or self.versions) else False
+        lists_releases = any(map(_parsed, self.versions or ()))
+        return None if None in answers or not (answers or lists_releases) else False
 
 
 class Entry(_Part, frozen=True):
@@ -98,6 +116,15 @@ class Entry(_Part, frozen=True):
         return (self.withdrawn or "")[:1].isdigit()
 
     @property
+    def is_only_an_id(self) -> bool:
+        """As a batch of the API answers."""
+        return self.affected is None and not (self.summary or self.details or self.is_withdrawn)
+
+    @property
+    def names_a_package(self) -> bool:
+        return any(each.package.name or each.package.purl for each in self.affected or ())
+
+    @property
     def packages(self) -> set[str]:
         return {name for name, _ in self._of_python()}
 
@@ -116,8 +143,8 @@ class Entry(_Part, frozen=True):
 
     def _of_python(self) -> Iterator[tuple[str, Affected]]:
         for affected in self.affected or ():
-            if affected.package.ecosystem.strip().lower() == ECOSYSTEM.lower():
-                yield canonicalize_name(affected.package.name.strip()), affected
+            if name := affected.package.in_python:
+                yield name, affected
 
 
 @dataclass(frozen=True)

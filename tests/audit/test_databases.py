@@ -1,11 +1,15 @@
 """Reading OSV's records and asking its API. Every database here is a local one."""
 
+import functools
+import gzip
+import io
 import json
 import shutil
 import zipfile
 
 import msgspec
 import pytest
+import yaml
 from packaging.version import Version
 
 from envbuild.audit import server
@@ -17,6 +21,7 @@ from tests.support.osv import LocalOsv, entry, write_records
 
 ONE = {"demo": Version("1.9")}
 FLAW = entry("GHSA-1", "demo", "introduced 0", "fixed 1.10")
+OTHER = entry("OTHER-1", "other", "introduced 0")
 
 
 def ids(matches, package="demo"):
@@ -102,6 +107,85 @@ def test_a_damaged_file_is_never_a_clean_result(tmp_path, name, content, cause):
     (write_records(tmp_path, FLAW) / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         open_database(tmp_path).matches(ONE)
+
+
+def zipped(name, content):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def about(**package):
+    return json.dumps({**FLAW, "affected": [{**FLAW["affected"][0], "package": package}]})
+
+
+def beside_another_record(folder, name, content):
+    """The other record keeps the database from being refused as empty."""
+    write_records(folder, OTHER)
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return open_database(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("all.jsonl", f"{json.dumps(OTHER)}\r\n\r\n{json.dumps(FLAW)}\r\n"),
+        ("all.yaml", yaml.safe_dump_all([OTHER, FLAW])),
+        ("outer.zip", zipped("PyPI/all.zip", zipped("a.json", json.dumps(FLAW)))),
+        ("download", zipped("a.ndjson", json.dumps(FLAW))),
+        ("GHSA-1", json.dumps(FLAW)),
+        (".mirror/.a.json", json.dumps(FLAW)),
+        ("purl.json", about(purl="pkg:pypi/Demo")),
+        ("unnamed.json", about(ecosystem="PyPI", purl="pkg:pypi/demo")),
+        ("pip.json", about(ecosystem="pip", name="demo")),
+        ("name.json", about(name="demo")),
+        ("listed.json", json.dumps([FLAW, {"id": "GHSA-1", "modified": "2099-01-01T00:00:00Z"}])),
+        ("twice.json", json.dumps([FLAW, {**OTHER, "id": "GHSA-1"}])),
+    ],
+    ids=lambda value: value if len(value) < 16 else "",
+)
+def test_a_record_is_found_in_any_form_that_is_read(tmp_path, name, content):
+    matches = beside_another_record(tmp_path, name, content).matches(ONE)
+    assert (ids(matches), matches.not_judged) == (["GHSA-1"], ())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("ids.json", '{"vulns": [{"id": "GHSA-1", "modified": "2026-01-01"}]}', "lists GHSA-1"),
+        ("ids.json", '["GHSA-1"]', "not a whole OSV record"),
+        ("ids.txt", "GHSA-1\nOTHER-1\n", "lists GHSA-1"),
+        ("batch.json", '{"results": [{"vulns": [{"id": "GHSA-1"}]}]}', "may hold records"),
+        ("by-id.json", json.dumps({"GHSA-1": FLAW}), "may hold records"),
+        ("page.json", '{"vulns": [], "next_page_token": "a"}', "one page"),
+        ("mixed.jsonl", f"{json.dumps(FLAW)}\n3", "may hold records"),
+        ("cut.jsonl", f"{json.dumps(OTHER)}\n{json.dumps(FLAW)[:-9]}", "line 2"),
+        ("a.yaml.bak", yaml.safe_dump(FLAW), "may hold records"),
+        ("a.json.gz", gzip.compress(json.dumps(FLAW).encode(), mtime=0), "a.json.gz"),
+        ("purl.json", about(purl="pypi/demo"), "purl"),
+        ("deep.zip", functools.reduce(lambda inner, _: zipped("a.zip", inner), range(9), b""), "within more"),
+    ],
+    ids=lambda value: value if len(value) < 16 else "",
+)
+def test_any_other_form_is_refused(tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        beside_another_record(tmp_path, name, content).matches(ONE)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("README.md", "A record has\n\naffected:\n", "README.md"),
+        ("a.json", '{"id": "CVE-1", "summary": "Bad"}', "name no package were passed over: 1, such as CVE-1"),
+        ("a.json", json.dumps(entry("A-1", "demo", "fixed 2")), "A-1 is about demo"),
+        ("a.json", json.dumps(entry("A-1", "demo", versions=["<2"])), "A-1 is about demo"),
+    ],
+)
+def test_what_is_passed_over_is_said(tmp_path, name, content, said):
+    [sentence] = beside_another_record(tmp_path, name, content).matches(ONE).not_judged
+    assert said in sentence
 
 
 def test_nor_is_a_missing_empty_foreign_or_oversized_database(tmp_path):

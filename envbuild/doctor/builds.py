@@ -35,7 +35,8 @@ class Builds:
 
 def is_decisive(name: str, catalog: Catalog) -> bool:
     own = any(name in engine.own_packages for engine in catalog.engines.values() if engine.library)
-    return own or any(fnmatchcase(name, pattern) for pattern in _DECISIVE)
+    ports = tuple(f"{kernels}-" for engine in catalog.engines.values() for kernels in engine.kernel_packages)
+    return own or name.startswith(ports) or any(fnmatchcase(name, pattern) for pattern in _DECISIVE)
 
 
 def find_builds(

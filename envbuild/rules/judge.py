@@ -30,9 +30,11 @@ def judge(subject: Subject, gpus: Sequence[Gpu], catalog: Catalog) -> list[Findi
 def judge_set(subject: Subject, catalog: Catalog) -> list[Finding]:
     """The rules for which the GPU makes no difference."""
     found = [*conflict_findings(subject.wheels), *nvcc_findings(subject, catalog)]
-    for name in subject.engine.own_packages if subject.engine else ():
-        if name in subject.wheels:
-            found += vendor_findings(subject.wheels[name], catalog)
+    # A port to other hardware is named after the original, as sglang-kernel-rdna3 is.
+    stems = tuple(f"{name}-" for name in subject.engine.own_packages) if subject.engine else ()
+    for name, wheel in subject.wheels.items():
+        if f"{name}-".startswith(stems):
+            found += vendor_findings(wheel, catalog)
     return found
 
 

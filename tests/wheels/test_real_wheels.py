@@ -88,3 +88,16 @@ def test_assemblers_agree_with_ptxas_itself(download, name, version, knows, lack
     )
     assert knows in assembler.targets
     assert lacks not in assembler.targets
+
+
+def test_a_rocm_build_is_refused_by_inspect_make_and_doctor(tmp_path):
+    pin = "sglang-kernel-rdna3==0.4.6.post1"
+    report = tmp_path / "freeze.txt"
+    report.write_text(f"sglang==0.5.23\n{pin}\n")
+    for command in (
+        ["inspect", pin],
+        ["make", "--engine", "sglang", "--with", pin, "--out", tmp_path],
+        ["doctor", report],
+    ):
+        run = envbuild(*command, "--gpu", "H100", "--driver", "580")
+        assert run.code == 1 and "built for AMD's hardware" in " ".join((run.stdout + run.stderr).split())

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from envbuild.catalog.weight_files import USUAL_WEIGHT_FILES, WeightFiles
 from envbuild.errors import InputError
 from envbuild.findings import Finding, Severity, on_driver
 from envbuild.formats import read_bytes
@@ -28,11 +29,11 @@ _LARGEST_DOCUMENT = 256 << 20
 Documents = dict[str, dict[str, Any]]
 
 
-def check_checkpoint(folder: Path) -> list[Finding]:
-    """What is wrong with a folder in the Hugging Face layout, gravest first."""
+def check_checkpoint(folder: Path, loaded: Sequence[WeightFiles] = ()) -> list[Finding]:
+    """What is wrong with a folder in the Hugging Face layout, gravest first. `loaded` is the engine's."""
     if not folder.is_dir():
         raise InputError("bad-model", f"The model {folder} is not a folder.")
-    findings = list(check_weights(folder))
+    findings = list(check_weights(folder, loaded or USUAL_WEIGHT_FILES))
     if not (folder / "config.json").is_file():
         return [*_without_config(folder), *findings]
     documents: Documents = {}

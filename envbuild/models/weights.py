@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
+from envbuild.catalog.weight_files import WeightFiles
 from envbuild.errors import InputError
 from envbuild.findings import Finding
 from envbuild.formats import read_bytes
 
-_PATTERNS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin", "consolidated*.pth", "*.gguf")
-_SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
+_SHARD = re.compile(r"(.+)-(\d{1,6})-of-(0?\d{1,5})(\.\w+)")
 _LARGEST_HEADER = 100_000_000
 _FETCH_AGAIN = "Copy or download the weights again, and compare their sizes with the source's."
 
@@ -41,27 +42,35 @@ def listed(names: list[str]) -> str:
     return shown + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
-def check_weights(folder: Path) -> Iterator[Finding]:
-    files = [path for pattern in _PATTERNS for path in sorted(folder.glob(pattern))]
-    # Engines prefer safetensors, and a download often leaves out the same weights in other formats.
-    suffix = files[0].suffix if files else ""
-    names = {path.name for path in files if path.suffix == suffix}
+def check_weights(folder: Path, loaded: Sequence[WeightFiles]) -> Iterator[Finding]:
+    """Only the files that the engine would load count: a download often leaves out the other formats."""
+    present = [path.name for path in folder.glob("*") if not path.name.startswith(".")]
+    entry = next((entry for entry in loaded if fnmatch.filter(present, entry.files)), None)
+    if entry is None:
+        looked_for = ", ".join(dict.fromkeys(entry.files for entry in loaded))
+        yield _error(f"The folder has no weight files that the engine loads ({looked_for}).", _FETCH_AGAIN)
+        return
+    names = set(fnmatch.filter(present, entry.files))
     tensors: dict[str, set[str]] = {}
-    for index in sorted(folder.glob(f"*{suffix}.index.json")):
+    if entry.index and entry.index in present:
         try:
-            weight_map = msgspec.json.decode(read_bytes(index, _LARGEST_HEADER), type=_Index).weight_map
-        except (InputError, ValueError, RecursionError):
-            yield _error(f"{index.name} is not a readable index of weight shards.", _FETCH_AGAIN)
-            continue
-        # One unsharded file is loaded in preference to an index that an earlier save left behind.
-        if index.name.removesuffix(".index.json") not in names:
-            for tensor, shard in weight_map.items():
+            raw = read_bytes(folder / entry.index, _LARGEST_HEADER)
+            for tensor, shard in msgspec.json.decode(raw, type=_Index).weight_map.items():
                 tensors.setdefault(shard, set()).add(tensor)
+        except (InputError, ValueError, RecursionError):
+            yield _error(f"{entry.index} is not a readable index of weight shards.", _FETCH_AGAIN)
+            return
     wanted = set(tensors) or names | sibling_shards(names)
-    if not wanted:
-        yield _error("The folder has no weight files (*.safetensors or pytorch_model*.bin).", _FETCH_AGAIN)
     if missing := sorted(name for name in wanted if not _is_inside(folder, name)):
-        yield _error(f"Weight files are missing, or are links to nothing: {listed(missing)}.", _FETCH_AGAIN)
+        message, remedy = (
+            f"Weight files are missing, or are links to nothing: {listed(missing)}.",
+            _FETCH_AGAIN,
+        )
+        whole = str(entry.index).removesuffix(".index.json")
+        if whole in present and whole not in wanted:
+            message += f" The engine goes by {entry.index}, and passes over {whole}."
+            remedy = f"If {whole} is the whole model, delete the index and any shards."
+        yield _error(message, remedy)
     damaged: dict[str, str] = {}
     for name in sorted(wanted.difference(missing)):
         try:
@@ -88,14 +97,20 @@ def _is_inside(folder: Path, name: str) -> bool:
         return False
 
 
-def sibling_shards(names: set[str]) -> set[str]:
-    series = {(m[1], m[3], m[4]) for name in names if (m := _SHARD.fullmatch(name)) and int(m[2])}
-    counted_from_zero = any("-00000-of-" in name for name in names)
-    return {
-        f"{stem}-{number:05}-of-{total}{suffix}"
-        for stem, total, suffix in series
-        for number in range(1, int(total) + (not counted_from_zero))
-    }
+def sibling_shards(names: Collection[str]) -> set[str]:
+    """These shards, and the others that their names imply.
+
+    A series that starts at 0 may end at the number after `of`, as gpt-oss's does, or one before it.
+    """
+    series: dict[tuple[str, str, str], list[str]] = {}
+    for match in filter(None, map(_SHARD.fullmatch, names)):
+        series.setdefault((match[1], match[3], match[4]), []).append(match[2])
+    shards = set()
+    for (stem, total, suffix), seen in series.items():
+        width, numbers = min(map(len, seen)), set(map(int, seen))
+        numbers.update(range(1, int(total) + (0 not in numbers)))
+        shards.update(f"{stem}-{number:0{width}}-of-{total}{suffix}" for number in numbers)
+    return shards
 
 
 def _check_file(path: Path, tensors: set[str]) -> None:

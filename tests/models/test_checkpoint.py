@@ -80,6 +80,12 @@ def test_torch_weights_are_checked_without_unpickling(model):
     assert "cut short" in only(model)
 
 
+def test_a_stale_index_hides_an_unsharded_file(model):
+    (model / SHARDS[0]).rename(model / "model.safetensors")
+    (model / SHARDS[1]).unlink()
+    assert "passes over model.safetensors" in only(model)
+
+
 def test_an_index_cannot_point_outside_the_folder(model):
     (model.parent / "outside").write_bytes((model / SHARDS[0]).read_bytes())
     edit(model / "model.safetensors.index.json", weight_map={"layer.0": "../outside"})

@@ -13,16 +13,21 @@ class Condition(Model, frozen=True):
     """Every part that is given must hold. `cards` narrows `gpus` when the card's name is known."""
 
     packages: dict[Name, str] = {}
+    unless: dict[Name, str] = {}
+    """Packages, any of which makes it not hold."""
     gpus: tuple[str, ...] = ()
     cards: tuple[str, ...] = ()
     serve_args: tuple[str, ...] = ()
     without_flags: tuple[str, ...] = ()
     model: str | None = None
+    traits: tuple[str, ...] = ()
+    """The model's traits or types, where `a|b` is either. Only the rules about models know them."""
     in_log: tuple[Name, ...] = ()
     """Signatures, one of which a log must show. Only `doctor` has a log, so `make` is not affected."""
 
     def __post_init__(self) -> None:
         check_ranges("packages", *self.packages.values())
+        check_ranges("unless", *self.unless.values())
         check_ranges("gpus", *self.gpus)
         try:
             re.compile(self.model or "")

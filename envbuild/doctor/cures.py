@@ -58,7 +58,7 @@ class Treatment:
             fix = advisory.fix
             if not (fix.constraints or fix.overrides or fix.serve_args or fix.env):
                 return None
-            if advisory.when.model or advisory.when.in_log:
+            if advisory.when.model or advisory.when.traits or advisory.when.in_log:
                 constraints += fix.constraints
         if not version_matches(cure.engine_range, version) or not self._allows(version, constraints):
             return None

@@ -138,6 +138,8 @@ class ModelDescription:
     """The model types of the configs nested in this one."""
     has_only_rope_parameters: bool = False
     """The config has no `rope_theta` beside them, which is how transformers 5 saves it."""
+    has_mislabelled_tokenizer: bool = False
+    """Its tokenizer is byte-level, and names the class of Llama's SentencePiece one."""
     code: OwnCode = field(default_factory=OwnCode)
     is_config_only: bool = True
     """No weights or tokenizer were seen, so the absence of a file says nothing about the model."""
@@ -169,6 +171,8 @@ class ModelDescription:
             found |= {"quantized", self.quantization.scheme, *self.quantization.packing}
         else:
             found.add("unquantized")
+        if self.has_mislabelled_tokenizer:
+            found.add("mislabelled-tokenizer")
         if shape := self.shape:
             found.add("moe" if shape.experts else "dense")
             if shape.latent:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
@@ -182,10 +182,25 @@ class Solver:
         return unresolvable(engine.package, version, failure.reason)
 
     def _resolve(self, plan: _Plan) -> _Resolved:
-        """Resolve until no advisory with a pin for a fix is left to apply."""
-        versions = {name: facts.version for name, facts in self._core.wheels.items()}
+        """A warning's pin gives way to a request that cannot be met with it. The warning then stands."""
+        advisories = self._catalog.advisories
+        try:
+            return self._resolve_with(plan, advisories)
+        except Unresolvable:
+            binding = [advisory for advisory in advisories if advisory.severity == "error"]
+            if all(advisory in binding for advisory in self._due(self._core_versions, plan, advisories)):
+                raise
+            return self._resolve_with(plan, binding)
+
+    @property
+    def _core_versions(self) -> dict[str, str]:
+        return {name: facts.version for name, facts in self._core.wheels.items()}
+
+    def _resolve_with(self, plan: _Plan, advisories: Sequence[Advisory]) -> _Resolved:
+        """Resolve until none of these advisories with a pin for a fix is left to apply."""
+        versions = self._core_versions
         resolved = None
-        while (due := self._due(versions, plan)) or resolved is None:
+        while (due := self._due(versions, plan, advisories)) or resolved is None:
             plan = replace(plan, advisories=(*plan.advisories, *due))
             earlier = self._tools.earlier.to_keep(self._name(plan), self._usual_name)
             cutoff = earlier.cutoff if earlier else self._core.release.cutoff
@@ -209,11 +224,11 @@ class Solver:
                 wanted = f"{name}{self._core.ranges.get(name, '')}"
                 raise Unresolvable(f"{without_credentials(source)} has no fitting wheel of {wanted}")
 
-    def _due(self, versions: dict[str, str], plan: _Plan) -> list[Advisory]:
+    def _due(self, versions: dict[str, str], plan: _Plan, advisories: Sequence[Advisory]) -> list[Advisory]:
         gpus = [self._catalog.gpus.of_arch(arch) for arch in self._request.target.archs]
         users = {r.name for r in parse_all(self._request.inputs.overrides)}
         due = []
-        for advisory in self._catalog.advisories:
+        for advisory in advisories:
             fix, when = advisory.fix, advisory.when
             pinned = {r.name for r in parse_all((*fix.constraints, *fix.overrides))}
             # A bound is kept even where the cut-off already honours it; an override waits for the fault.

@@ -15,11 +15,12 @@ from envbuild.rules.subject import Subject
 
 
 def packages_match(when: Condition, versions: Mapping[str, str], ignoring: Collection[str] = ()) -> bool:
+    def has(name: str, wanted: str) -> bool:
+        return name in versions and version_matches(wanted, versions[name])
+
     return all(
-        name in versions and version_matches(wanted, versions[name])
-        for name, wanted in when.packages.items()
-        if name not in ignoring
-    )
+        has(name, wanted) for name, wanted in when.packages.items() if name not in ignoring
+    ) and not any(has(name, wanted) for name, wanted in when.unless.items())
 
 
 def gpus_match(when: Condition, gpus: Sequence[Gpu]) -> bool:
@@ -38,7 +39,11 @@ def _words(arguments: Sequence[str]) -> str:
 
 
 def command_matches(
-    when: Condition, serve_args: Sequence[str], model: str | None, in_log: Collection[str] = ()
+    when: Condition,
+    serve_args: Sequence[str],
+    model: str | None,
+    in_log: Collection[str] = (),
+    traits: Collection[str] = (),
 ) -> bool:
     """Whether a run is the advisory's kind of run. `in_log` are the signatures that its log shows."""
     line = _words(serve_args)
@@ -46,12 +51,17 @@ def command_matches(
         all(_words([wanted]) in line for wanted in when.serve_args)
         and not any(_words([flag]) in line for flag in when.without_flags)
         and (when.model is None or (model is not None and re.search(when.model, model) is not None))
+        and all(any(word in traits for word in choice.split("|")) for choice in when.traits)
         and (not when.in_log or any(signature in in_log for signature in when.in_log))
     )
 
 
 def advisory_findings(
-    subject: Subject, gpus: Sequence[Gpu], catalog: Catalog, in_log: Collection[str] = ()
+    subject: Subject,
+    gpus: Sequence[Gpu],
+    catalog: Catalog,
+    in_log: Collection[str] = (),
+    traits: Collection[str] = (),
 ) -> Iterator[Finding]:
     versions = subject.versions
     for advisory in catalog.advisories:
@@ -59,7 +69,7 @@ def advisory_findings(
         if (
             packages_match(when, versions)
             and gpus_match(when, gpus)
-            and command_matches(when, subject.serve_args, subject.model, in_log)
+            and command_matches(when, subject.serve_args, subject.model, in_log, traits)
         ):
             named = " with ".join(f"{name} {versions[name]}" for name in when.packages)
             yield Finding(

@@ -98,6 +98,23 @@ def test_pins_move_only_with_upgrade_or_a_new_advisory(toy):
     assert pins(toy.make("--upgrade"))["other"] == "2.0"
 
 
+def test_a_warnings_pin_gives_way_only_to_a_request_that_it_contradicts(toy):
+    toy.torch()
+    for version in ("1.0", "2.0", "3.0"):
+        toy.add("helper", version)
+    toy.engine("1.0", requires=["torch", "helper"])
+    toy.write(
+        "advisories.toml",
+        'format = 1\n[[advisory]]\nid = "x"\nreason = "It leaks."\nremedy = "r"\nsource = "s"\n'
+        'confidence = "likely"\nseverity = "warning"\nwhen.packages = { torch = "", helper = ">=3" }\n'
+        'fix.constraints = ["helper<3"]\n',
+    )
+    assert pins(toy.make())["helper"] == pins(toy.make("--constraint", "helper>=2"))["helper"] == "2.0"
+    insisted = toy.make("--constraint", "helper>=3")
+    assert (pins(insisted)["helper"], insisted["advisories"]) == ("3.0", [])
+    assert any("It leaks." in finding["message"] for finding in insisted["findings"])
+
+
 def test_constraints_and_overrides_make_stacks_of_their_own(toy):
     toy.torch()
     for version in ("1.0", "2.0", "3.0"):

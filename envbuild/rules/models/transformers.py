@@ -12,7 +12,7 @@ from envbuild.catalog.conditions import version_matches
 from envbuild.findings import Finding
 from envbuild.models.description import Import
 from envbuild.models.weights import listed
-from envbuild.rules.advisories import command_matches
+from envbuild.rules.advisories import advisory_findings, command_matches, packages_match
 from envbuild.rules.models.case import ModelCase, Remark
 from envbuild.rules.models.knowledge import TRANSFORMERS
 from envbuild.rules.models.support import falls_back_to_transformers, lacking_architecture
@@ -37,6 +37,10 @@ def transformers_remarks(case: ModelCase) -> Iterator[Remark]:
     demands = list(_demands(case))
     version = case.versions.get(TRANSFORMERS)
     installed = history.release(version or "")
+    catalog = case.knowledge.catalog
+    by_traits = {advisory.id for advisory in catalog.advisories if advisory.when.traits}
+    found = advisory_findings(case.subject, [], catalog, traits=_traits(case))
+    yield from (finding for finding in found if finding.advisory in by_traits)
     if unknown := [demand.what for demand in demands if demand.releases is None]:
         yield f"Whether transformers has {listed(unknown)}."
     if installed:
@@ -110,12 +114,16 @@ def _faulty_ranges(case: ModelCase) -> Iterator[str]:
         when = advisory.when
         if (
             advisory.severity == "error"
-            and set(when.packages) == {case.engine.package, TRANSFORMERS}
-            and version_matches(when.packages[case.engine.package], case.version)
+            and TRANSFORMERS in when.packages
+            and packages_match(when, {case.engine.package: case.version}, ignoring=[TRANSFORMERS])
             and not when.gpus
-            and any(command_matches(when, (), name) for name in names)
+            and any(command_matches(when, (), name, traits=_traits(case)) for name in names)
         ):
             yield when.packages[TRANSFORMERS]
+
+
+def _traits(case: ModelCase) -> set[str]:
+    return {*case.model.traits, *case.model.types}
 
 
 def _suitable(case: ModelCase) -> list[str]:

@@ -24,7 +24,7 @@ from envbuild.retry import BUSY_STATUSES, PAUSES, PassingFault, Retries, asked_p
 
 T = TypeVar("T")
 
-_TIMEOUT = (15, 300)
+_SECONDS_TO_CONNECT, _SECONDS_OF_SILENCE = 15, 300
 _DOCKER_CERTIFICATES = Path("/etc/docker/certs.d")
 
 
@@ -149,7 +149,9 @@ class Connection:
             options["verify"] = bundle
         if is_loopback(host):
             options["proxies"] = dict.fromkeys(("http", "https", "all"))
-        response = self._session.request(method, url, auth=sign, timeout=_TIMEOUT, **options)
+        # requests keeps the timeout for connecting while it sends a body, and a registry may pause then.
+        timeout = _SECONDS_OF_SILENCE if method == "PUT" else (_SECONDS_TO_CONNECT, _SECONDS_OF_SILENCE)
+        response = self._session.request(method, url, auth=sign, timeout=timeout, **options)
         if response.status_code in BUSY_STATUSES:
             raise PassingFault(_complaint(response), asked_pause(response.headers))
         return response

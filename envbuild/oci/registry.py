@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +17,12 @@ from envbuild.oci.connection import Connection
 from envbuild.oci.manifest import MANIFEST_TYPES, Descriptor, ImageConfig, Manifest, decode, digest_of
 from envbuild.oci.reference import Repository
 from envbuild.progress import SILENT, Progress
-from envbuild.retry import PassingFault
+from envbuild.retry import PassingFault, Retries
 
 _CHUNK = 1 << 20
 _BYTES = {"Content-Type": "application/octet-stream"}
+_SLOW_ON_QUAY = 8 << 20
+_SAMPLE = b"envbuild asks whether an upload may start with an empty chunk\n"
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class Registry:
         self._name = repository.name
         self._progress = progress
         self._refused_mount = False
+        self._takes_chunks: bool | None = None
+        self._asking = threading.Lock()
         self._http = Connection(repository.host, plain_http, progress)
         self._http.scopes.add(f"repository:{self._name}:{'pull,push' if push else 'pull'}")
 
@@ -137,8 +143,7 @@ class Registry:
         return False
 
     def put_file(self, blob: Descriptor, source: Path, advance: Callable[[int], None]) -> None:
-        def attempt() -> None:
-            location = self._open_upload()
+        def send(location: str) -> None:
             with source.open("rb") as stream:
                 body = _Upload(stream.read, blob.size, advance)
                 try:
@@ -147,7 +152,7 @@ class Registry:
                     advance(-body.sent)
                     raise
 
-        self._http.retrying(attempt)
+        self._upload(blob, send)
 
     def put(self, manifest: Manifest, reference: str) -> bool:
         """Store a manifest under a tag or its digest. True if the registry indexed its `subject`."""
@@ -179,8 +184,7 @@ class Registry:
     def _relay(self, source: Registry, blob: Descriptor) -> None:
         """From one registry to the other, without touching this machine's disk."""
 
-        def attempt() -> None:
-            location = self._open_upload()
+        def send(location: str) -> None:
             download = source._http.once(lambda: source._download(blob))
 
             def read(count: int) -> bytes:
@@ -189,7 +193,46 @@ class Registry:
             with download, self._progress.transfer(f"layer {blob.digest[7:19]}", blob.size) as advance:
                 self._close_upload(location, blob.digest, _Upload(read, blob.size, advance))
 
+        self._upload(blob, send)
+
+    def _upload(self, blob: Descriptor, send: Callable[[str], None]) -> None:
+        """`send` puts the whole blob at a location. For a large one, an empty chunk goes first if it may.
+
+        Quay unpacks an upload's first chunk, in quadratic time if the gzip stream has many members.
+        Artifact Registry takes no chunks, and no size but 0 suits both ECR and GitHub's registry.
+        """
+        tries = itertools.count()
+
+        def attempt() -> None:
+            # A refusal that comes while the body is sent shows only as a broken connection.
+            if blob.size > _SLOW_ON_QUAY and next(tries) < 2 and self._may_chunk():
+                try:
+                    return send(self._after_empty_chunk())
+                except SurroundingsError:
+                    self._takes_chunks = False
+            return send(self._open_upload())
+
         self._http.retrying(attempt)
+
+    def _may_chunk(self) -> bool:
+        """Tried once with a few bytes, since a registry may refuse only after it has read them all."""
+
+        def sample() -> None:
+            self._close_upload(self._after_empty_chunk(), digest_of(_SAMPLE), _SAMPLE)
+
+        with self._asking:
+            if self._takes_chunks is None:
+                try:
+                    Retries(pauses=(0,)).run(lambda: self._http.once(sample))
+                    self._takes_chunks = True
+                except (SurroundingsError, PassingFault):
+                    self._takes_chunks = False
+            return self._takes_chunks
+
+    def _after_empty_chunk(self) -> str:
+        """Where to send a blob as the second chunk. It starts at 0, so it needs no Content-Range."""
+        response = self._http.request("PATCH", self._open_upload(), (201, 202, 204), headers=_BYTES)
+        return urljoin(response.url, response.headers.get("Location", ""))
 
     def _download(self, blob: Descriptor) -> requests.Response:
         path, plain = f"{self._name}/blobs/{blob.digest}", {"Accept-Encoding": "identity"}

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -17,7 +18,7 @@ from envbuild.errors import InputError, SurroundingsError
 from envbuild.formats import to_json
 from envbuild.oci import connection
 from envbuild.oci.login import authorization
-from envbuild.oci.manifest import IMAGE_INDEX, Manifest
+from envbuild.oci.manifest import IMAGE_INDEX, Descriptor, Manifest
 from envbuild.oci.reference import Repository, parse_image, parse_repository
 from envbuild.oci.referrers import Attachment, attach
 from envbuild.oci.registry import Registry
@@ -46,7 +47,7 @@ def client(host, name):
 
 
 @contextlib.contextmanager
-def proxy(registry, intercept):
+def proxy(registry, intercept, before_reading=lambda request: None):
     """Forwards to `registry`. `intercept(request, forward)` returns status, headers and body."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -57,6 +58,7 @@ def proxy(registry, intercept):
                 super().handle_one_request()
 
         def answer(self):
+            before_reading(self)
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, headers, body = intercept(self, self.forward)
             self.send_response(status)
@@ -72,7 +74,7 @@ def proxy(registry, intercept):
             )
             return reply.status_code, dict(reply.headers), reply.content
 
-        do_GET = do_HEAD = do_POST = do_PUT = answer
+        do_GET = do_HEAD = do_PATCH = do_POST = do_PUT = answer
 
         def log_message(self, *_):
             pass
@@ -227,6 +229,74 @@ def test_passing_faults_are_retried_and_lasting_ones_reported(real):
             client(host, "faults").put(manifest, "v2")
     with pytest.raises(SurroundingsError, match="Connection refused"):
         client(host, "faults").find("v1")
+
+
+def upload_large(host, real, folder, count=1):
+    """Blobs that are larger than a socket's buffers. They must arrive whole, and be counted once."""
+    name = f"large/{os.urandom(4).hex()}"
+    registry = client(host, name)
+    for _ in range(count):
+        content, counted = os.urandom(20_000_000), []
+        (folder / "blob").write_bytes(content)
+        blob = Descriptor.of("layer", content)
+        registry.put_file(blob, folder / "blob", counted.append)
+        assert real.get(f"{name}/blobs/{blob.digest}").content == content
+        assert sum(counted) == len(content)
+
+
+def test_an_upload_outlasts_a_pause_longer_than_the_time_to_connect(real, tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_SECONDS_TO_CONNECT", 0.5)
+    pauses = []
+
+    def pause(request):
+        if int(request.headers.get("Content-Length", 0)) > 1000:
+            pauses.append(time.sleep(1.5))
+
+    with proxy(real, lambda _request, forward: forward(), pause) as host:
+        upload_large(host, real, tmp_path)
+    assert len(pauses) == 1
+
+
+def test_no_large_blob_is_an_uploads_first_chunk(real, tmp_path):
+    first_chunks, faults = {}, [503]
+
+    def quay(request, forward):
+        if request.command in ("PATCH", "PUT") and "/uploads/" in request.path:
+            first_chunks.setdefault(urlsplit(request.path).path, len(request.body))
+        return (faults.pop(), {}, b"") if faults and len(request.body) > 1000 else forward()
+
+    with proxy(real, quay) as host:
+        upload_large(host, real, tmp_path)
+        manifest = push_small_image(f"{real.host}/relayed", "v1", {}, os.urandom(9_000_000))
+        client(host, "relay").copy_from(client(real.host, "relayed"), manifest)
+    assert max(first_chunks.values()) < 1000
+
+
+@pytest.mark.parametrize(
+    ("refuses", "least", "status", "sent"),
+    [
+        ("PATCH", 0, 405, 2),
+        ("PUT", 0, 400, 2),
+        ("PUT", 0, 500, 2),
+        ("PUT", 4 << 20, 416, 3),
+        ("PUT", 4 << 20, 500, 6),
+    ],
+    ids=["any-chunk", "second-chunk", "with-a-server-error", "large-chunk", "large-with-a-server-error"],
+)
+def test_a_registry_that_refuses_chunks_gets_whole_blobs(real, tmp_path, refuses, least, status, sent):
+    chunked, sizes = set(), []
+
+    def intercept(request, forward):
+        upload = urlsplit(request.path).path
+        sizes.append(len(request.body))
+        if request.command == "PATCH":
+            chunked.add(upload)
+        refused = request.command == refuses and upload in chunked and len(request.body) >= least
+        return (status, {}, b"") if refused else forward()
+
+    with proxy(real, intercept) as host:
+        upload_large(host, real, tmp_path, count=2)
+    assert sum(size > 1000 for size in sizes) == sent
 
 
 def test_other_bytes_than_the_digest_names_are_refused(real):

@@ -14,6 +14,7 @@ from envbuild.errors import InputError
 from envbuild.files import write_atomic
 from envbuild.oci.image import canonical_json
 from envbuild.oci.manifest import IMAGE_INDEX, Body, Descriptor, Manifest, decode, digest_of
+from envbuild.wheels.read import hash_stream
 
 REFERENCE_NAME = "org.opencontainers.image.ref.name"
 _MARKER = "oci-layout"
@@ -65,8 +66,12 @@ class Layout:
         (self.folder / "blobs/sha256").mkdir(parents=True, exist_ok=True)
 
     def has(self, blob: Descriptor) -> bool:
-        path = self._path(blob.digest)
-        return path.is_file() and path.stat().st_size == blob.size
+        """Whether the blob is here and intact."""
+        try:
+            with self._path(blob.digest).open("rb") as stream:
+                return f"sha256:{hash_stream(stream)}" == blob.digest
+        except OSError:
+            return False
 
     def put_file(self, blob: Descriptor, source: Path, advance: Callable[[int], None]) -> None:
         """The next run takes up the partial file that a kill leaves."""

@@ -89,7 +89,7 @@ class ToFolder:
         self._layout.prepare()
 
     def lacks(self, layers: Sequence[KnownLayer | None]) -> list[bool]:
-        return [layer is None or not self._layout.has(layer.blob) for layer in layers]
+        return in_parallel(lambda layer, _: layer is None or not self._layout.has(layer.blob), layers)
 
     def take(self, blob: Descriptor, file: Path, advance: Callable[[int], None]) -> bool:
         if self._layout.has(blob):

@@ -16,6 +16,7 @@ import pytest
 from envbuild import api
 from envbuild.errors import EnvbuildError
 from envbuild.image import daemon
+from envbuild.image.direct.installation import Installation
 from envbuild.image.wheelhouse import download
 from envbuild.index.settings import load_settings
 from envbuild.oci import connection
@@ -210,6 +211,29 @@ def test_a_bad_wheel_leaves_no_layer_and_no_tag(site, first, registry, fault):
         assert caught.value.code == fault
     assert registry.tags("bad") == []
     assert_cache_is_sound(site)
+
+
+@pytest.mark.parametrize("no_cache", [False, True])
+def test_damaged_blobs_in_the_folder_and_in_the_cache_are_mended(site, first, no_cache):
+    manifest = Layout(site.out / "images").get(first.digest)
+    names = [blob.digest[7:] for blob in (manifest.descriptor, manifest.body.config, *first.layers[-2:])]
+    in_folder = [site.out / "images/blobs/sha256" / name for name in names]
+    in_cache = site.out / "cache/envbuild-cache/blobs" / names[-1]
+    for blob in (*in_folder, in_cache):
+        blob.write_bytes(bytes(in_folder[names.index(blob.name)].stat().st_size))
+    again = site.build(oci=site.out / "images", no_cache=no_cache)
+    assert (again.digest, [layer.reused for layer in again.layers[-3:]]) == (
+        first.digest,
+        [True, False, False],
+    )
+    assert all(digest_of(blob.read_bytes())[7:] == blob.name for blob in (*in_folder, in_cache))
+
+
+def test_a_layer_of_other_rules_is_made_again(site, first, monkeypatch):
+    monkeypatch.setattr("envbuild.image.direct.contents.RULES", 0)
+    monkeypatch.setattr(Installation, "folders", lambda _self: ["/opt/venv/by-other-rules"])
+    built = site.build(oci=site.out / "other-rules")
+    assert "opt/venv/by-other-rules" in names_in(site.out / "other-rules", built)
 
 
 def test_a_killed_build_leaves_nothing_that_the_next_one_takes(site, first):

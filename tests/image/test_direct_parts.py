@@ -2,9 +2,11 @@
 
 import io
 import os
+import resource
 import subprocess
 import sys
 import tarfile
+from concurrent.futures import Executor
 
 import msgspec
 import pytest
@@ -17,7 +19,8 @@ from envbuild.image.direct.plan import wheel_groups
 from envbuild.image.direct.rootfs import unpack
 from envbuild.image.direct.survey import lacking_packages
 from envbuild.image.direct.toolkit import driver_stub
-from envbuild.oci.layer import Permissions
+from envbuild.image.direct.wheel_layers import WheelInstaller
+from envbuild.oci.layer import LayerWriter, Permissions
 from envbuild.paths import shipped_root
 from envbuild.stack.recipe import image_spec
 from envbuild.stack.store import read_stack, stacks_in
@@ -67,6 +70,47 @@ def test_a_wheel_is_laid_out_as_uv_does(tmp_path):
     assert {row.partition(b",")[0] for row in rows} == {b"../../../bin/My-Tool"}
     (root / "bin/My-Tool").write_bytes(ours[launcher][0])
     assert subprocess.check_output([launcher]) == b"ran\n"
+
+
+UNUSUAL = {
+    "my_tool/no\u00a0break.txt": "",
+    "my_tool/two\nlines.txt": "",
+    "My_Tool-1.0.data/scripts/flags": "#!python -u\nprint('flags')\n",
+    "My_Tool-1.0.data/scripts/windows": "#!pythonw.exe\r\nprint('windows')\r\n",
+    "My_Tool-1.0.data/scripts/bare": "#!python3",
+    "My_Tool-1.0.data/scripts/empty": "",
+    "my.tool-1.0.0.data/purelib/other_spelling.py": "",
+    "my_tool-1.0.data/data/not-a-script": "#!python\n",
+}
+
+
+def test_an_unusual_wheel_is_laid_out_as_pip_does(tmp_path):
+    wheel, root = build_wheel(tmp_path, "my-tool", files=EVERY_KIND | UNUSUAL), tmp_path / "v"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", root], check=True)
+    before = set(root.rglob("*"))
+    pip = [sys.executable, "-m", "pip", "--isolated", "--python", root / "bin/python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-index", "--no-compile", wheel], check=True)
+    pips_own = ("INSTALLER", "REQUESTED", "direct_url.json")
+    new = (path for path in set(root.rglob("*")) - before if path.is_file() and path.name not in pips_own)
+    theirs = {str(path): path.read_bytes() for path in new}
+    ours = {path: content for path, (content, _) in installed(wheel, root).items()}
+
+    assert ours.keys() == theirs.keys()
+    assert {os.path.basename(path) for path in ours if ours[path] != theirs[path]} == {"My-Tool", "RECORD"}
+
+
+def test_a_layer_may_have_more_wheels_than_a_process_has_files(tmp_path):
+    wheels = [build_wheel(tmp_path, f"p{number}") for number in range(100)]
+    sink, limits = io.BytesIO(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    writer, installer = LayerWriter(sink), WheelInstaller(image_spec(draft()), None, Executor(), tmp_path)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 20, limits[1]))
+    try:
+        installer.install(wheels, writer, lambda _count: None)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    writer.finish()
+    with tarfile.open(fileobj=io.BytesIO(sink.getvalue())) as layer:
+        assert sum(name.endswith("/__init__.py") for name in layer.getnames()) == len(wheels)
 
 
 @pytest.mark.parametrize(

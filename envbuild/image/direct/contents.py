@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.image.direct.delivery import Advance
+from envbuild.image.direct.installation import RULES
 from envbuild.image.direct.plan import wheel_groups
 from envbuild.image.direct.ready import ReadyBase
 from envbuild.image.direct.store import key_of
@@ -70,7 +71,7 @@ class Contents:
         names = [f"{wheel.name} {wheel.version}" for wheel in wheels]
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         key = self._key(
-            [wheel.sha256 for wheel in wheels], self._compiled_by, spec.wheel_toolkit, spec.platform
+            RULES, [wheel.sha256 for wheel in wheels], self._compiled_by, spec.wheel_toolkit, spec.platform
         )
 
         def write(writer: LayerWriter, files: Sequence[Path], advance: Advance) -> None:

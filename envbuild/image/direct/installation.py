@@ -13,11 +13,15 @@ import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from installer.utils import fix_shebang
+
 from envbuild.wheels.archive import Archive, damaged, too_large
+
+RULES = 2
+"""Must rise when some wheel is laid out otherwise, so that no layer of the old rules is reused."""
 
 _LARGEST_TEXT = 64 << 20
 _SCRIPT = re.compile(r"(?P<module>[\w.-]+)\s*:\s*(?P<function>[\w.]+)\s*(\[.*\])?")
-_PLACEHOLDER = re.compile(rb"#!pythonw?[\d.]*(\r?\n)?")
 _LAUNCHER = """#!{python}
 import sys
 from {module} import {name}
@@ -51,7 +55,7 @@ class InstalledFile:
 
 
 class Installation:
-    """One wheel as the "Binary distribution format" lays it out. Only the wheel's small files are read."""
+    """One wheel as pip lays it out. Only the wheel's small files are read."""
 
     def __init__(self, archive: Archive, venv: Venv) -> None:
         self.archive = archive
@@ -65,7 +69,7 @@ class Installation:
 
     def folders(self) -> list[str]:
         """Those that the wheel lists. An empty one is a namespace package."""
-        own = (name for name in self.archive.folders if not name.startswith(f"{self._stem}.data/"))
+        own = (name for name in self.archive.folders if _in_data(name) is None)
         return sorted(self._place(name) for name in own)
 
     def files(self) -> list[InstalledFile]:
@@ -84,20 +88,20 @@ class Installation:
 
     def _installed(self, member: zipfile.ZipInfo) -> InstalledFile:
         path = self._place(member.filename)
-        if not member.filename.startswith(f"{self._stem}.data/scripts/"):
+        if not (_in_data(member.filename) or "").startswith("scripts/"):
             return InstalledFile(path, member, executable=bool(member.external_attr >> 16 & 0o111))
-        placeholder = _PLACEHOLDER.match(next(self.archive.chunks(member), b""))
-        if placeholder is None:
+        # A script may be a large program, which is neither held in memory nor compressed again.
+        if not next(self.archive.chunks(member), b"").startswith(b"#!python"):
             return InstalledFile(path, member, executable=True)
-        content = f"#!{self._venv.interpreter}\n".encode() + self.read(member)[placeholder.end() :]
-        return InstalledFile(path, content, executable=True)
+        with fix_shebang(io.BytesIO(self.read(member)), self._venv.interpreter) as script:
+            return InstalledFile(path, script.read(), executable=True)
 
     def _place(self, name: str) -> str:
-        if name.startswith("/") or ".." in name.split("/") or not name.isprintable():
+        if name.startswith("/") or ".." in name.split("/"):
             raise damaged(self.archive.filename, f"the path {name!r} leaves its folder")
         venv = self._venv
-        top, _, inside = posixpath.normpath(name).partition("/")
-        if top != f"{self._stem}.data":
+        inside = _in_data(name)
+        if inside is None:
             return posixpath.normpath(f"{venv.site_packages}/{name}")
         project = re.sub(r"[_.]+", "-", self._stem.partition("-")[0]).lower()
         schemes = {
@@ -109,7 +113,7 @@ class Installation:
         }
         scheme, _, rest = inside.partition("/")
         if scheme not in schemes or not rest:
-            raise damaged(self.archive.filename, f"{name} is in no known folder of .data")
+            raise damaged(self.archive.filename, f"{name!r} is in no known folder of .data")
         # An environment's lib64 is a link, which a folder of that name would replace.
         return f"{schemes[scheme]}/{rest}".replace(f"{venv.root}/lib64/", f"{venv.root}/lib/", 1)
 
@@ -166,6 +170,12 @@ class Installation:
     def _relative(self, path: str) -> str:
         inside = path.removeprefix(f"{self._venv.site_packages}/")
         return posixpath.relpath(path, self._venv.site_packages) if inside == path else inside
+
+
+def _in_data(name: str) -> str | None:
+    """A member's path below the .data folder, whose name need not be spelt as that of .dist-info."""
+    top, _, inside = posixpath.normpath(name).partition("/")
+    return inside if top.endswith(".data") and "/" in name else None
 
 
 def hash_and_size(chunks: Iterable[bytes]) -> list[str]:

@@ -8,7 +8,6 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack
 from pathlib import Path
 
 from envbuild.errors import InputError
@@ -37,27 +36,28 @@ class WheelInstaller:
 
     def install(self, wheels: Sequence[Path], writer: LayerWriter, advance: Callable[[float], None]) -> None:
         """`advance` counts up to the wheels' size, in step with the work."""
-        with ExitStack() as opened:
-            installations = [self._open(wheel, opened) for wheel in wheels]
-            listings = [installation.files() for installation in installations]
-            batches = [
-                batch
-                for wheel, files in zip(wheels, listings, strict=True)
-                for batch in self._start_compiling(wheel, files)
-            ]
-            size = sum(installation.archive.size for installation in installations)
-            share = size / max(size + len(batches) * _BATCH_COST, 1)
-            for installation, files in zip(installations, listings, strict=True):
-                self._add_files(installation, files, writer, lambda count: advance(count * share))
-            if home := self._spec.wheel_toolkit:
-                for installation, files in zip(installations, listings, strict=True):
-                    add_toolkit_files(writer, home, installation, files, self._spec.platform)
+        listings = [installation.files() for installation in self._one_by_one(wheels)]
+        batches = [
+            batch
+            for wheel, files in zip(wheels, listings, strict=True)
+            for batch in self._start_compiling(wheel, files)
+        ]
+        size = sum(wheel.stat().st_size for wheel in wheels)
+        share = size / max(size + len(batches) * _BATCH_COST, 1)
+        for installation, files in zip(self._one_by_one(wheels), listings, strict=True):
+            self._add_files(installation, files, writer, lambda count: advance(count * share))
+        if home := self._spec.wheel_toolkit:
+            for installation, files in zip(self._one_by_one(wheels), listings, strict=True):
+                add_toolkit_files(writer, home, installation, files, self._spec.platform)
         for batch in batches:
             _add_bytecode(batch.result(), writer)
             advance(_BATCH_COST * share)
 
-    def _open(self, wheel: Path, opened: ExitStack) -> Installation:
-        return Installation(Archive(opened.enter_context(open_wheel(wheel)), wheel.name), self._venv)
+    def _one_by_one(self, wheels: Sequence[Path]) -> Iterator[Installation]:
+        """Each is open only until the next, since a layer may have more wheels than a process has files."""
+        for wheel in wheels:
+            with open_wheel(wheel) as stream:
+                yield Installation(Archive(stream, wheel.name), self._venv)
 
     def _add_files(
         self,

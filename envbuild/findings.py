@@ -1,8 +1,9 @@
 """What a rule reports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from envbuild.errors import EnvbuildError, Refusal
 from envbuild.formats import Model
 
 Severity = Literal["error", "warning", "note"]
@@ -43,6 +44,14 @@ class Finding(Model, frozen=True):
     package: str | None = None
     needs_driver: int | None = None
     advisory: str | None = None
+
+
+class Unsound(Refusal):
+    """A refusal whose cause is the code of its first finding."""
+
+    def __init__(self, message: str, findings: Sequence[Finding], **partial: object) -> None:
+        EnvbuildError.__init__(self, findings[0].code, message, {"findings": list(findings), **partial})
+        self.findings = tuple(findings)
 
 
 def on_driver(findings: Iterable[Finding], driver: int | None) -> list[Finding]:

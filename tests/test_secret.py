@@ -34,7 +34,7 @@ VALUE = noise(12)
 def test_a_secret_is_refused_by_its_holders_name_and_hidden_in_reports(setting, secret):
     options = parse_options(**{"serve_args" if setting.startswith("-") else "env": [setting]})
     holder = setting.replace("=", " ").split()[0]
-    found = find_secrets(options.env, options.serve_args)
+    found = find_secrets(options.own.env, options.own.serve_args)
     with pytest.raises(InputError, match=holder) as raised:
         refuse_secrets(found, "")
     assert secret not in f"{raised.value} {found} {options.own_setup}"
@@ -65,7 +65,7 @@ def test_a_secret_is_refused_by_its_holders_name_and_hidden_in_reports(setting, 
 )
 def test_an_ordinary_setting_is_no_secret(setting):
     options = parse_options(**{"serve_args" if setting.startswith("-") else "env": [setting]})
-    assert find_secrets(options.env, options.serve_args) == []
+    assert find_secrets(options.own.env, options.own.serve_args) == []
 
 
 def test_a_login_in_a_models_address_is_a_secret():

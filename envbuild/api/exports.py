@@ -7,20 +7,25 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from envbuild.api.arguments import catalog_of, stack_of, texts
+from envbuild.deploy.pods import Cluster
+from envbuild.deploy.run import ExportOptions, Wish, check_export, export_services
 from envbuild.errors import InputError
+from envbuild.image.chosen import choose_image
 from envbuild.image.export import Exported, export_pylock, export_venv
+from envbuild.image.image_list import IMAGE_LIST_FILE
 from envbuild.index.settings import load_settings
 from envbuild.progress import SILENT, Progress
-from envbuild.publish.export.run import ExportOptions, Format, export_document
+from envbuild.publish.sbom_export import export_sbom
+from envbuild.service.own import OwnSetup
 from envbuild.stack.record import Stack
-from envbuild.verify.options import parse_options
-from envbuild.verify.pods import Cluster
+
+Format = Literal["pylock", "venv", "cyclonedx", "compose", "kubernetes", "apptainer"]
 
 
 def export(
     stack: Stack | str | Path,
     *,
-    format: Literal["pylock", "venv"] | Format = "pylock",
+    format: Format = "pylock",
     force: bool = False,
     image: str | None = None,
     catalogue: Path | None = None,
@@ -28,9 +33,10 @@ def export(
     model: str | Path | None = None,
     serve_args: Sequence[str] = (),
     env: Sequence[str] = (),
+    trust_remote_code: bool = False,
     name: str | None = None,
     port: int | None = None,
-    gpu_count: int = 1,
+    gpu_count: int | None = None,
     cpus: int | None = None,
     memory: int | None = None,
     model_claim: str | None = None,
@@ -44,31 +50,36 @@ def export(
     out: Path = Path(),
     matrices: Sequence[Path] = (),
     progress: Progress = SILENT,
+    wishes: Sequence[Wish] = (),
 ) -> Exported:
-    """Write the stack as `format`. The result has the files, and the shell lines that install or start it."""
+    """Write the stack as `format`. The result has the files, and the shell lines that install or start it.
+
+    A fleet's run passes its pools' models and cards as `wishes`.
+    """
     found = stack_of(stack, out)
     if format == "pylock":
         return export_pylock(found, load_settings(index_url, texts(find_links)), Path(out), force)
     if format == "venv":
         return export_venv(found)
     if format not in get_args(Format):
-        choices = ", ".join(["pylock", "venv", *get_args(Format)])
-        raise InputError("usage", f"Unknown format {format!r}. Choose one of {choices}.")
-    options = ExportOptions(
-        image=image,
-        image_list=Path(catalogue) if catalogue else None,
-        plain_http=plain_http,
-        server=parse_options(
-            gpus=texts(gpus),
-            model=None if model is None else str(model),
-            serve_args=texts(serve_args),
-            env=texts(env),
-        ),
-        cluster=Cluster(
-            gpu_count, runtime_class, pull_secret, env_secret, model_claim, cache_claim, cpus, memory
-        ),
-        name=name,
-        port=port,
-        force=force,
+        raise InputError("usage", f"Unknown format {format!r}. Choose one of {', '.join(get_args(Format))}.")
+    record, out, catalog = found.record, Path(out), catalog_of(matrices)
+    image_list = Path(catalogue) if catalogue else out / IMAGE_LIST_FILE
+    if format == "cyclonedx":
+        return export_sbom(
+            record, choose_image(record, image, image_list, plain_http, progress), out, progress
+        )
+    cluster = Cluster(
+        gpu_count, runtime_class, pull_secret, env_secret, model_claim, cache_claim, cpus, memory
     )
-    return export_document(found.record, format, options, Path(out), catalog_of(matrices), progress)
+    own = OwnSetup.parse(texts(serve_args), texts(env), trust_remote_code)
+    options = ExportOptions(own, cluster, name, port, force)
+    wishes = wishes or [
+        Wish(None if model is None else str(model), tuple(catalog.gpus.parse_all(texts(gpus))))
+    ]
+    check_export(format, wishes, options)
+    chosen = choose_image(record, image, image_list, plain_http, progress)
+    if chosen is None:
+        message = f"{record.name} has no image in {image_list} or in Docker. Build one, or pass --image REF."
+        raise InputError("no-image", message)
+    return export_services(record, chosen, format, wishes, options, out, catalog)

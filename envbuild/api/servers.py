@@ -39,10 +39,12 @@ def serve(
     catalog, folder = catalog_of(matrices), Path(wheels) if wheels else None
     building = BuildOptions(builder, wheels=folder, index_url=index_url, find_links=texts(find_links))
     origins = texts(allow_origins)
-    options = ServeOptions(port, texts(arguments), venv, trust_remote_code, timeout, building, origins)
+    options = ServeOptions(port, venv, timeout, building, origins)
     outcome = make(
         run.gpus_to_serve_on(texts(gpus), catalog, progress),
         model=model,
+        serve_args=arguments,
+        trust_remote_code=trust_remote_code,
         index_url=index_url,
         find_links=find_links,
         out=out,

@@ -11,6 +11,7 @@ from envbuild.make.outcome import Outcome
 from envbuild.progress import SILENT, Progress
 from envbuild.resolve.inputs import RawInputs
 from envbuild.resolve.request import RawRequest
+from envbuild.service.own import OwnSetup
 
 
 def make(
@@ -23,6 +24,9 @@ def make(
     platform: str | None = None,
     model: str | Path | None = None,
     gpu_count: int | None = None,
+    serve_args: Sequence[str] = (),
+    env: Sequence[str] = (),
+    trust_remote_code: bool = False,
     requirements: Sequence[str | Path] = (),
     extras: Sequence[str | Path] = (),
     constraints: Sequence[str | Path] = (),
@@ -69,5 +73,6 @@ def make(
     )
     name = None if model is None else str(model)
     request = RawRequest(texts(gpus), driver, cuda, engine, python, platform, inputs, name, gpu_count)
-    options = run.MakeOptions(index_url, texts(find_links), offline, upgrade, resolver, force, write)
+    own = OwnSetup.parse(texts(serve_args), texts(env), trust_remote_code)
+    options = run.MakeOptions(index_url, texts(find_links), offline, upgrade, resolver, force, write, own)
     return run.make(request.parse(catalog, Path(out), offline), options, Path(out), catalog, progress)

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.api.arguments import catalog_of, checked_level, stack_of, texts
+from envbuild.deploy.job import find_candidate, read_job_log, write_job
+from envbuild.deploy.pods import Cluster
 from envbuild.image.options import BuildOptions
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Stack
 from envbuild.stack.report import Level, Report, report_path
+from envbuild.stack.targets import choose_archs
 from envbuild.verify import run
 from envbuild.verify import url as servers
-from envbuild.verify.job import Cluster, find_candidate, read_job_log, write_job
 from envbuild.verify.options import parse_options
 from envbuild.verify.reports import write_report
-from envbuild.verify.targets import choose_archs
 from envbuild.verify.url import ServerReport, write_server_report
 from envbuild.verify.verdict import refuse_failures, require_level
 
@@ -165,7 +166,7 @@ def job(
     env_secret: str | None = None,
     pull_secret: str | None = None,
     runtime_class: str | None = None,
-    gpu_count: int = 1,
+    gpu_count: int | None = None,
     cpus: int | None = None,
     memory: int | None = None,
     timeout: float | None = None,

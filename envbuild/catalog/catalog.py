@@ -9,7 +9,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from envbuild.catalog.advisory import Advisory
+from envbuild.catalog.conditions import version_matches
 from envbuild.catalog.engine import Engine, Mentions
+from envbuild.catalog.options import Options, load_options
 from envbuild.catalog.overlay import check_overlay, data_files
 from envbuild.errors import InputError, did_you_mean
 from envbuild.formats import Model, load
@@ -102,6 +104,15 @@ class Catalog:
     @cached_property
     def cards(self) -> CardTable:
         return CardTable(self.read_all("cards.toml", CardFile))
+
+    @cached_property
+    def _options(self) -> dict[str, Options]:
+        return load_options(self.engines.values(), self.folders)
+
+    def options(self, engine: str, version: str | None = None) -> Options:
+        """How a release spells its options; with no version, how any release does."""
+        rows = self._options.get(engine, Options()).rows
+        return Options(tuple(row for row in rows if not version or version_matches(row.versions, version)))
 
     def read_all(self, filename: str, model: type[T]) -> list[T]:
         """A data file from each folder that has it, the shipped one first."""

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from envbuild.catalog.conditions import check_ranges, check_requirements
 from envbuild.catalog.engine import Alternative, Ranged, Variable
+from envbuild.catalog.migration import ServingFlags
 from envbuild.catalog.model_reading import Reading
 from envbuild.formats import Model
 
@@ -110,19 +111,11 @@ class Tight(Model, frozen=True, kw_only=True):
     reserve_mib: Annotated[int, Meta(ge=0)]
 
 
-class Serving(Model, frozen=True, kw_only=True):
-    """The engine's flags, and how it spends a GPU's memory."""
+class Serving(ServingFlags, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How the engine spends its GPUs' memory."""
 
     split: Literal["heads", "heads-by-two", "layers", "none"] = "none"
     """How it shares a model among GPUs. With `heads-by-two`, their number is a power of two."""
-    split_flag: str | None = None
-    context_flag: str | None = None
-    revision_flag: str | None = None
-    trust_flag: str | None = None
-    trust_flag_versions: str = ""
-    """Other releases run a model's code unasked."""
-    deprecated_flag: str | None = None
-    """Without it, the engine refuses its `deprecated_quantizations`."""
     float32_args: tuple[str, ...] = ()
     memory_share: Share = 1.0
     cache_share: Share = 1.0
@@ -130,9 +123,6 @@ class Serving(Model, frozen=True, kw_only=True):
     reserve_mib: Annotated[int, Meta(ge=0)] = 0
     """For activations, CUDA graphs and the CUDA context."""
     tight: Tight | None = None
-
-    def __post_init__(self) -> None:
-        check_ranges("trust_flag_versions", self.trust_flag_versions)
 
 
 class ModelData(Model, frozen=True, kw_only=True):

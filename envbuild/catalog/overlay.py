@@ -18,6 +18,7 @@ _FILES = (
     "driver-api",
     "grid",
     "misrecorded",
+    "options",
 )
 _FOLDERS = ("engines", "models")
 _OTHER_SYNTAXES = (".json", ".yaml", ".yml", ".tml")

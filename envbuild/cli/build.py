@@ -19,7 +19,7 @@ from envbuild.cli.each import for_each_stack
 from envbuild.errors import InputError, known_on_failure
 from envbuild.hardware.arch import Arch
 from envbuild.image.options import BuildOptions, image_tag
-from envbuild.image.run_line import docker_run_lines
+from envbuild.service.lines import docker_run_lines
 from envbuild.stack.record import Stack
 from envbuild.verify.options import VerifyOptions, parse_options
 
@@ -100,6 +100,7 @@ def run_build(
     stack: Stack,
     options: BuildOptions,
     out: Path,
+    catalog: Catalog,
     as_json: bool,
     archs: Sequence[Arch] = (),
     warming: Warming | None = None,
@@ -112,7 +113,9 @@ def run_build(
     def present(outcome: BuildOutcome) -> None:
         image = outcome.built.image
         in_folder = image.startswith("oci:")
-        lines = docker_run_lines(stack.record, image_tag(stack.record) if in_folder else image, archs)
+        lines = docker_run_lines(
+            stack.record, image_tag(stack.record) if in_folder else image, archs, catalog
+        )
         result.update(_as_object(outcome, lines))
         if not as_json:
             _print_image(outcome)
@@ -204,5 +207,7 @@ def command(
         matrices,
         as_json,
         KEYS,
-        lambda found, archs: run_build(found, options, out, as_json, archs, warming),
+        lambda found, archs: run_build(
+            found, options, out, load_catalog(matrices or ()), as_json, archs, warming
+        ),
     )

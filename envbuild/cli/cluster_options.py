@@ -18,6 +18,5 @@ PullSecret = Annotated[
 RuntimeClass = Annotated[
     str | None, Option("--runtime-class", metavar="NAME", help="Where NVIDIA's is not the default.")
 ]
-GpuCount = Annotated[int, Option("--gpu-count", metavar="N", min=1, help="GPUs for each server.")]
 Cpus = Annotated[int | None, Option("--cpus", metavar="N", min=1, help="CPUs for each server.")]
 Memory = Annotated[int | None, Option("--memory", metavar="GIB", min=1, help="Host memory for each server.")]

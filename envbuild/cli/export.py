@@ -10,14 +10,13 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from envbuild.catalog.catalog import load_catalog
-from envbuild.cli import cluster_options, options, output, verify_options
+from envbuild import api
+from envbuild.cli import cluster_options, make_options, options, output, verify_options
 from envbuild.cli.each import for_each_stack
 from envbuild.cli.publish import PlainHttp
 from envbuild.errors import InputError
 from envbuild.hardware.arch import Arch
-from envbuild.image.export import Exported, export_pylock, export_venv
-from envbuild.index.settings import load_settings
+from envbuild.image.export import Exported
 from envbuild.stack.record import Stack
 
 KEYS = ("stack", "pylock", "commands", "notes", "files", "image")
@@ -55,11 +54,12 @@ def command(
     ] = None,
     serve_arg: verify_options.ServeArgs = None,
     env: verify_options.Env = None,
+    trust_remote_code: make_options.TrustRemoteCode = False,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="The service's name.")] = None,
     port: Annotated[
         int | None, Option("--port", metavar="N", help="The port for the service's clients.")
     ] = None,
-    gpu_count: cluster_options.GpuCount = 1,
+    gpu_count: make_options.GpuCount = None,
     cpus: cluster_options.Cpus = None,
     memory: cluster_options.Memory = None,
     model_claim: cluster_options.ModelClaim = None,
@@ -89,30 +89,34 @@ def command(
         )
 
     def exported_from(found: Stack, archs: Sequence[Arch]) -> Exported:
-        if format_ == "pylock":
-            return export_pylock(found, load_settings(index_url, find_links or ()), out, force)
-        if format_ == "venv":
-            return export_venv(found)
-        from envbuild.publish.export.run import ExportOptions, export_document
-        from envbuild.verify.options import parse_options
-        from envbuild.verify.pods import Cluster
-
-        chosen = ExportOptions(
+        return api.export(
+            found,
+            format=format_,
+            force=force,
             image=image,
-            image_list=catalogue,
-            plain_http=plain_http,
-            server=parse_options(
-                gpus=gpu or list(map(str, archs)), model=model, serve_args=serve_arg, env=env
-            ),
-            cluster=Cluster(
-                gpu_count, runtime_class, pull_secret, env_secret, model_claim, cache_claim, cpus, memory
-            ),
+            catalogue=catalogue,
+            gpus=gpu or list(map(str, archs)),
+            model=model,
+            serve_args=serve_arg or (),
+            env=env or (),
+            trust_remote_code=trust_remote_code,
             name=name,
             port=port,
-            force=force,
+            gpu_count=gpu_count,
+            cpus=cpus,
+            memory=memory,
+            model_claim=model_claim,
+            cache_claim=cache_claim,
+            env_secret=env_secret,
+            pull_secret=pull_secret,
+            runtime_class=runtime_class,
+            plain_http=plain_http,
+            index_url=index_url,
+            find_links=find_links or (),
+            out=out,
+            matrices=matrices or (),
+            progress=output.TerminalProgress(),
         )
-        catalog = load_catalog(matrices or ())
-        return export_document(found.record, format_, chosen, out, catalog, output.TerminalProgress())
 
     def export(found: Stack, archs: Sequence[Arch]) -> Mapping[str, object]:
         exported = exported_from(found, archs)

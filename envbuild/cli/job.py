@@ -11,9 +11,10 @@ import typer
 from typer import Argument, Option
 
 from envbuild.catalog.catalog import Catalog, load_catalog
-from envbuild.cli import cluster_options, options, output, verify_options
+from envbuild.cli import cluster_options, make_options, options, output, verify_options
 from envbuild.cli.publish import PlainHttp
 from envbuild.cli.verify import print_report, report_object
+from envbuild.deploy.pods import Cluster
 from envbuild.errors import InputError
 from envbuild.formats import read_text
 from envbuild.stack.store import find_stack
@@ -31,7 +32,7 @@ def _read_stdin(limit: int) -> str:
 
 
 def _read(log: Path, stack: str | None, out: Path, catalog: Catalog, as_json: bool) -> Mapping[str, object]:
-    from envbuild.verify.job import LARGEST_LOG, read_job_log
+    from envbuild.deploy.job import LARGEST_LOG, read_job_log
     from envbuild.verify.reports import write_report
 
     text = _read_stdin(LARGEST_LOG) if str(log) == "-" else read_text(log, LARGEST_LOG)
@@ -46,7 +47,7 @@ def _read(log: Path, stack: str | None, out: Path, catalog: Catalog, as_json: bo
 
 
 def _print_steps(files: Mapping[str, Path], out: Path) -> None:
-    from envbuild.verify.job import steps_for
+    from envbuild.deploy.job import steps_for
 
     for arch, path in files.items():
         typer.echo("\n  ".join([f"For {arch}:", *steps_for(path, out)]))
@@ -74,7 +75,7 @@ def command(
     env_secret: cluster_options.EnvSecret = None,
     pull_secret: cluster_options.PullSecret = None,
     runtime_class: cluster_options.RuntimeClass = None,
-    gpu_count: cluster_options.GpuCount = 1,
+    gpu_count: make_options.GpuCount = None,
     cpus: cluster_options.Cpus = None,
     memory: cluster_options.Memory = None,
     timeout: verify_options.Timeout = None,
@@ -87,8 +88,8 @@ def command(
 
     Example: envbuild job vllm-0.35.0-cu130-py312-x86_64 --gpu H100 --image registry.example.com/c@sha256:...
     """
-    from envbuild.verify.job import Cluster, find_candidate, write_job
-    from envbuild.verify.targets import choose_archs
+    from envbuild.deploy.job import find_candidate, write_job
+    from envbuild.stack.targets import choose_archs
 
     catalog = load_catalog(matrices or ())
     if read is not None and image is None:

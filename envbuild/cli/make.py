@@ -20,6 +20,7 @@ from envbuild.hardware.arch import Arch
 from envbuild.make.outcome import Outcome
 from envbuild.make.run import MakeOptions, make
 from envbuild.resolve.request import RawRequest
+from envbuild.service.own import OwnSetup
 
 KEYS = (
     "stack",
@@ -42,6 +43,7 @@ def command(
     engine: making.Engine = None,
     model: making.Model = None,
     gpu_count: making.GpuCount = None,
+    trust_remote_code: making.TrustRemoteCode = False,
     python: options.Python = None,
     platform: options.Platform = None,
     requirements: making.Requirements = None,
@@ -100,13 +102,16 @@ def command(
         compat=compat,
     )
     request = RawRequest(tuple(gpu or ()), driver, cuda, engine, python, platform, inputs, model, gpu_count)
-    make_options = MakeOptions(index_url, tuple(find_links or ()), offline, upgrade, resolver, force)
+    own = OwnSetup.parse(serve_arg, env, trust_remote_code)
+    make_options = MakeOptions(index_url, tuple(find_links or ()), offline, upgrade, resolver, force, own=own)
 
     build_flags = (builder, update_base, build_network, no_cache, wheels, no_disk_check, push)
     if any(build_flags) and not (build or verify):
         raise InputError("usage", "Options of the build need --build or --verify.")
-    if any((require != "served", serve_arg, env, timeout)) and not verify:
+    if (require != "served" or timeout) and not verify:
         raise InputError("usage", "Options of the verification need --verify.")
+    if gpu and (serve_arg or env or trust_remote_code) and not (model or verify):
+        raise InputError("usage", "--serve-arg, --env and --trust-remote-code need --model or --verify.")
     image_steps = None
     if build or verify:
         from envbuild.cli.make_image import ImageSteps
@@ -163,7 +168,7 @@ def command(
 
 def _as_object(outcome: Outcome) -> dict[str, object]:
     stack, record = outcome.stack, outcome.stack.record
-    models = [{**plan.as_object(), "docker_run": run_line(plan, record)} for plan in outcome.models]
+    models = [{**plan.as_object(), "docker_run": run_line(plan)} for plan in outcome.models]
     return {
         "stack": record.name,
         "stack_id": record.stack_id,

@@ -29,7 +29,7 @@ class ImageSteps:
     ) -> None:
         """Adds each step's keys to `result`, which an error then carries."""
         with known_on_failure(result), among_settings(outcome.sources):
-            result |= run_build(outcome.stack, self.build, self.out, self.as_json, archs)
+            result |= run_build(outcome.stack, self.build, self.out, catalog, self.as_json, archs)
             if self.verify:
                 checks = _for_target(self.verify, outcome, archs)
                 reusing = replace(self.build, no_cache=False, update_base=False, push=None)
@@ -37,12 +37,13 @@ class ImageSteps:
 
 
 def _for_target(checks: VerifyOptions, outcome: Outcome, archs: Sequence[Arch]) -> VerifyOptions:
-    """A rehearsal simulates the cards and the driver that the stack was made for."""
-    if checks.require != "rehearsed":
-        return replace(checks, gpus=tuple(map(str, archs)))
+    """The cards that the model was given. A rehearsal also simulates the stack's target driver."""
     target = outcome.target
-    names = {gpu.arch: gpu.label for gpu in target.gpus}
-    gpus = tuple(names.get(arch) or str(arch) for arch in archs)
+    names = {gpu.arch: gpu.label for gpu in target.gpus} if checks.require == "rehearsed" else {}
+    counts = {
+        plan.gpu.arch: f"{plan.gpus_used}x " for plan in outcome.models if checks.model and plan.gpus_used > 1
+    }
+    gpus = tuple(f"{counts.get(arch, '')}{names.get(arch) or arch}" for arch in archs)
     # A fleet's stack serves machines with several drivers, of which the target is only one.
     driver = str(target.driver) if target.driver and set(archs) <= set(names) else None
     return replace(checks, gpus=gpus, driver=driver)

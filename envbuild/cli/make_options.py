@@ -19,6 +19,9 @@ Model = Annotated[
     Option("--model", metavar="ID|DIR", help="Choose for this hub model or folder; config.json is enough."),
 ]
 GpuCount = Annotated[int | None, Option("--gpu-count", metavar="N", help="How many cards share the model.")]
+TrustRemoteCode = Annotated[
+    bool, Option("--trust-remote-code", help="Let the engine run the model's own Python code.")
+]
 Requirements = Annotated[
     Texts,
     Option("--requirement", "-r", metavar="FILE", help="A requirements file, pyproject.toml or pylock.toml."),

@@ -24,9 +24,7 @@ def print_outcome(outcome: Outcome, out: Path, with_next: bool) -> None:
     for label, value in _rows(outcome):
         typer.echo(f"  {label:<15}{value}")
     for plan in outcome.models:
-        _section(
-            f"{plan.model.name} on {plan.gpu.label}:", [f"{k:<15}{v}" for k, v in model_rows(plan, record)]
-        )
+        _section(f"{plan.model.name} on {plan.gpu.label}:", [f"{k:<15}{v}" for k, v in model_rows(plan)])
     _section("Passed over:", list(_passed_over(outcome.passed_over)))
     _section(
         "With an older driver:",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from envbuild.catalog.catalog import load_catalog
+from envbuild.catalog.catalog import Catalog, load_catalog
 from envbuild.cli import options, output
 from envbuild.cli.build import print_run_lines, run_lines_object
 from envbuild.cli.each import for_each_stack
@@ -17,7 +17,7 @@ from envbuild.cli.verify_options import Require
 from envbuild.errors import InputError, known_on_failure
 from envbuild.fleet.file import repository_for
 from envbuild.hardware.arch import Arch
-from envbuild.image.run_line import docker_run_lines
+from envbuild.service.lines import docker_run_lines
 from envbuild.stack.freshness import refuse_stale_copies
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.report import lowest
@@ -30,10 +30,10 @@ KEYS = ("stack", "reference", "tags", "level")
 PlainHttp = Annotated[bool, Option("--plain-http", help="Allow a registry that has no TLS.")]
 
 
-def _present(record: Record, published: Published, as_json: bool) -> Mapping[str, object]:
+def _present(record: Record, published: Published, catalog: Catalog, as_json: bool) -> Mapping[str, object]:
     image = published.image
     levels = {arch: proof.level for arch, proof in image.gpus.items()}
-    lines = docker_run_lines(record, image.reference, [Arch.named(name) for name in levels])
+    lines = docker_run_lines(record, image.reference, [Arch.named(name) for name in levels], catalog)
     if not as_json:
         typer.echo(f"{output.styled('Published', 'green')} {image.reference}")
         typer.echo(f"  tags       {', '.join(image.tags)}")
@@ -121,6 +121,6 @@ def command(
         with known_on_failure({"stack": found.record.name}):
             refuse_stale_copies(found, output.TerminalProgress())
             published = publish(found.record, repository, chosen, out, catalog, output.TerminalProgress())
-        return _present(found.record, published, as_json)
+        return _present(found.record, published, catalog, as_json)
 
     return for_each_stack(stack, out, matrices, as_json, KEYS, publish_one)

@@ -16,6 +16,7 @@ from envbuild.errors import EnvbuildError
 from envbuild.make.outcome import Outcome
 from envbuild.make.run import MakeOptions, make
 from envbuild.resolve.request import RawRequest
+from envbuild.service.own import OwnSetup
 
 if TYPE_CHECKING:
     from envbuild.serve.run import Serving
@@ -43,9 +44,7 @@ def command(
     venv: Annotated[
         bool, typer.Option("--venv", help="Use a virtual environment, and no container.")
     ] = False,
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", help="Let the engine run the model's own Python code.")
-    ] = False,
+    trust_remote_code: making.TrustRemoteCode = False,
     timeout: Annotated[
         float | None,
         typer.Option("--timeout", metavar="S", min=1, help="Seconds to turn healthy. Default: any."),
@@ -116,11 +115,12 @@ def command(
         find_links=find_links,
     )
     origins = tuple(allow_origin or ())
-    chosen = ServeOptions(port, tuple(arguments or ()), venv, trust_remote_code, timeout, image, origins)
+    chosen = ServeOptions(port, venv, timeout, image, origins)
     catalog, progress = load_catalog(matrices or ()), output.TerminalProgress()
     gpus = gpus_to_serve_on(tuple(gpu or ()), catalog, progress)
     request = RawRequest(gpus, driver, cuda, engine, python, platform, inputs, model, gpu_count)
-    make_options = MakeOptions(index_url, tuple(find_links or ()), offline, upgrade, resolver, force)
+    own = OwnSetup.parse(arguments, (), trust_remote_code)
+    make_options = MakeOptions(index_url, tuple(find_links or ()), offline, upgrade, resolver, force, own=own)
     outcome = make(request.parse(catalog, out, offline), make_options, out, catalog, progress)
     if not as_json:
         _print_choice(outcome)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from envbuild.hardware.arch import Arch
 from envbuild.image.direct.plan import wheel_groups
-from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.stack.copied import copied_entries
 from envbuild.stack.recipe import image_spec
 from envbuild.stack.record import Applied, Record, Support

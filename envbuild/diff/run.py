@@ -13,7 +13,7 @@ from envbuild.diff.sides import predecessor, same_options
 from envbuild.errors import InputError
 from envbuild.fleet.plan import is_planned
 from envbuild.hardware.target import Target
-from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.serves import serves
 from envbuild.stack.store import open_stack, stacks_in

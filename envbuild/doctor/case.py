@@ -8,14 +8,15 @@ from functools import cached_property
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.engine import Engine
+from envbuild.catalog.options import Options, Role
 from envbuild.doctor.builds import Builds
 from envbuild.doctor.environment import Environment
 from envbuild.doctor.source import FactsSource
-from envbuild.doctor.vocabulary import EngineWords, Vocabulary, load_vocabulary
+from envbuild.doctor.vocabulary import Vocabulary, load_vocabulary
 from envbuild.findings import Finding
 from envbuild.logs.failure import Failure
 from envbuild.models.description import ModelDescription
-from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.models.knowledge import ModelKnowledge
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,23 @@ class Case:
         return self.builds.versions.get(self.engine.package) if self.engine else None
 
     @property
-    def options(self) -> EngineWords:
-        """How the engine spells its options; empty if the engine is not known."""
-        return self.vocabulary.engines.get(self.engine.name if self.engine else "", EngineWords())
+    def options(self) -> Options:
+        """How the release spells its options; empty if the engine is not known."""
+        return self.catalog.options(self.engine.name, self.engine_version) if self.engine else Options()
+
+    @property
+    def unresolvable(self) -> tuple[str, ...]:
+        """The engine's releases whose dependencies have left the index."""
+        words = self.vocabulary.engines.get(self.engine.name) if self.engine else None
+        return words.unresolvable if words else ()
+
+    def option(self, role: Role) -> str | None:
+        """The value that the report's serve command gives it."""
+        return self.options.value_in(role, self.environment.serve_args)
 
     @property
     def parallel_size(self) -> int | None:
-        size = self.environment.option(self.options.parallel) or ""
+        size = self.option("split") or ""
         return int(size) or None if size.isdecimal() and len(size) <= 3 else None
 
     def named(self, package: str) -> str:

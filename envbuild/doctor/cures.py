@@ -14,7 +14,7 @@ from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.doctor.model import model_verdict
 from envbuild.doctor.nearest import try_release
 from envbuild.findings import Finding, errors, on_driver
-from envbuild.rules.models.knowledge import TRANSFORMERS
+from envbuild.models.knowledge import TRANSFORMERS
 
 _IN_DEVICE_CODE = ("no-kernel", "driver-too-old")
 _NEVER_BY_A_STACK = ("checkpoint", "does-not-fit", "tensor-parallel", "unexplained", "unsupported-vendor")
@@ -48,7 +48,7 @@ class Treatment:
 
     def on_release(self, version: str, locked: Mapping[str, str] | None = None) -> Cure | None:
         """What this release needs beside it; None if it does not help. `locked` are a sound stack's pins."""
-        if locked is None and any(version_matches(gone, version) for gone in self.case.options.unresolvable):
+        if locked is None and any(version_matches(gone, version) for gone in self.case.unresolvable):
             return None
         cure = self.cure
         constraints = list(cure.constraints)

@@ -30,8 +30,8 @@ from envbuild.errors import InputError
 from envbuild.findings import Finding, errors
 from envbuild.index.settings import load_settings
 from envbuild.logs.signatures import Match
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.progress import SILENT, Progress
-from envbuild.rules.models.knowledge import ModelKnowledge
 
 
 @dataclass(frozen=True)

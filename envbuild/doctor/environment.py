@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from envbuild.hardware.gpus import Gpu, Platform
 
@@ -54,11 +53,6 @@ class Environment:
 
     def sized(self, gpu: Gpu) -> Gpu:
         return next((card for card in self.sized_gpus if card.name == gpu.name), gpu)
-
-    def option(self, spellings: Collection[str]) -> str | None:
-        """The value of one of the serve command's options."""
-        pairs = pairwise(self.serve_args)
-        return next((value for flag, value in pairs if flag.replace("_", "-") in spellings), None)
 
     @property
     def branch(self) -> int | None:

@@ -17,6 +17,7 @@ from envbuild.hardware.gpus import Gpu
 from envbuild.models.checkpoint import check_checkpoint
 from envbuild.models.description import ModelDescription
 from envbuild.models.load import load_model
+from envbuild.models.ref import ModelRef
 from envbuild.rules.models.judge import ModelVerdict, judge_model
 from envbuild.rules.subject import Subject
 from envbuild.wheels.facts import Facts
@@ -40,22 +41,20 @@ class FoundModel:
 
 def given_model(model: Path | str, offline: bool) -> FoundModel:
     """A folder's files are checked too, unless it holds nothing but the config."""
-    folder = Path(model)
-    if not folder.is_dir():
-        if not _HUB_ID.fullmatch(str(model).partition("@")[0]):
-            check_checkpoint(folder)
-        return FoundModel(str(model), load_model(str(model), offline))
+    ref = ModelRef.parse(model)
+    if (folder := ref.folder) is None:
+        return FoundModel(str(ref), load_model(ref, offline))
     unknown: tuple[str, ...] = ()
     if [path.name for path in folder.iterdir()] == ["config.json"]:
         findings, unknown = [], ("model: its folder holds only config.json, so no other file was checked.",)
     else:
         findings = check_checkpoint(folder)
     try:
-        return FoundModel(str(model), load_model(str(model)), tuple(findings), unknown)
+        return FoundModel(ref.name, load_model(ref), tuple(findings), unknown)
     except InputError as error:
         if unknown:
             raise
-        return FoundModel(str(model), None, tuple(findings), (f"model: not judged. {error.message}",))
+        return FoundModel(ref.name, None, tuple(findings), (f"model: not judged. {error.message}",))
 
 
 def reported_model(name: str | None, offline: bool) -> FoundModel:
@@ -67,7 +66,7 @@ def reported_model(name: str | None, offline: bool) -> FoundModel:
     if not is_here and not _HUB_ID.fullmatch(name):
         return FoundModel(unknown=(f"model: not judged, because its folder is not here. {hint}",))
     try:
-        return FoundModel(name, load_model(name, offline))
+        return FoundModel(name, load_model(ModelRef.parse(name), offline))
     except EnvbuildError:
         why = "--offline was given" if offline and not is_here else "its config could not be read"
         return FoundModel(name, unknown=(f"model: {name} was not judged, because {why}. {hint}",))
@@ -95,7 +94,7 @@ def _as_it_was_run(finding: Finding, case: Case) -> Finding:
     """`make` chooses the options, and a report has them already."""
     if finding.code == "tensor-parallel" and case.parallel_size:
         message = f"{case.engine.package if case.engine else 'The engine'} cannot split this model over "
-        remedy = f"Change {case.options.parallel[0]}. {finding.remedy}"
+        remedy = f"Change {case.options.flag('split')}. {finding.remedy}"
         message += f"{case.parallel_size} GPUs."
         return structs.replace(finding, severity="error", message=message, remedy=remedy)
     has_other_size = any(gpu.larger_gb for gpu in serving_gpus(case))

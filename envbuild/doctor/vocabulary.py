@@ -10,21 +10,17 @@ from packaging.utils import canonicalize_name
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import check_ranges
 from envbuild.catalog.engine import Name
+from envbuild.catalog.migration import ReportedFlags
 from envbuild.formats import Model
 
 
-class EngineWords(Model, frozen=True):
+class EngineWords(ReportedFlags, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """`signs` are plain strings that only this engine's images, logs and scripts have.
 
     `unresolvable` are the releases whose dependencies have left the index, which no summary shows.
-    The others are its options, the usual spelling first.
     """
 
     signs: tuple[str, ...] = ()
-    parallel: tuple[str, ...] = ()
-    context: tuple[str, ...] = ()
-    memory_share: tuple[str, ...] = ()
-    batch: tuple[str, ...] = ()
     unresolvable: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

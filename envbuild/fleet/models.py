@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,29 +11,29 @@ from envbuild.fleet.file import Demand
 from envbuild.make.compat import as_searched
 from envbuild.make.models.plan import ModelJudge
 from envbuild.make.outcome import Outcome
+from envbuild.make.run import MakeOptions
 from envbuild.models.description import ModelDescription
 from envbuild.models.load import load_model
+from envbuild.models.ref import ModelRef
 from envbuild.resolve.listing import at
 from envbuild.resolve.request import Request
 from envbuild.stack.record import Record
 
 
 class FleetModels:
-    def __init__(self, fleet_file: Path, catalog: Catalog, offline: bool) -> None:
-        self._fleet_file, self._catalog, self._offline = fleet_file, catalog, offline
+    def __init__(self, fleet_file: Path, catalog: Catalog, options: MakeOptions) -> None:
+        self._fleet_file, self._catalog, self._options = fleet_file, catalog, options
         self._read: dict[str, ModelDescription] = {}
 
     @cached_property
     def _judge(self) -> ModelJudge:
-        return ModelJudge(self._catalog)
+        return ModelJudge(self._catalog, self._options.own)
 
     def of(self, demand: Demand) -> tuple[ModelDescription, ...]:
         for name in (name for name in demand.models if name not in self._read):
-            beside = self._fleet_file.parent / name
             with at(f"{self._fleet_file}: `models`"):
-                self._read[name] = load_model(
-                    str(beside) if name and os.path.exists(beside) else name, self._offline
-                )
+                model = ModelRef.parse(name, self._fleet_file.parent)
+                self._read[name] = load_model(model, self._options.offline)
         return tuple(dict.fromkeys(self._read[name] for name in demand.models))
 
     def are_served(self, request: Request, record: Record) -> bool:

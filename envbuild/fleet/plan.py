@@ -109,7 +109,7 @@ class Planner:
         self._served: dict[str, list[Demand]] = defaultdict(list)
         """For each stack, all the demands that the plan gives it."""
         self._ids: dict[str, str] = {}
-        self._models = FleetModels(path, catalog, options.offline)
+        self._models = FleetModels(path, catalog, options)
         self._copies: dict[tuple[str, ...], tuple[Copy, ...]] = {}
 
     def plan(self) -> list[Planned]:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from envbuild.errors import EnvbuildError, Refusal
-from envbuild.findings import Finding
+from envbuild.findings import Finding, Unsound
 from envbuild.hardware.gpus import Gpu
 from envbuild.hardware.target import Target
 from envbuild.matrix.evidence import Evidence
 from envbuild.matrix.ladder import Step
 from envbuild.models.description import ModelDescription
+from envbuild.redact import redact_values
 from envbuild.resolve.supply import Sources
+from envbuild.service.launch import Launch
 from envbuild.stack.record import Stack
 
 if TYPE_CHECKING:
@@ -26,16 +27,36 @@ class ModelPlan:
 
     model: ModelDescription
     gpu: Gpu
-    gpus_used: int
-    gpus_needed: int | None
-    max_context: int | None
-    serve_args: tuple[str, ...]
-    """All that follows the model's name, the stack's own flags for this GPU included."""
-    env: dict[str, str]
-    runs_own_code: bool
+    launch: Launch
+
+    @property
+    def gpus_used(self) -> int:
+        return self.launch.gpus or 1
+
+    @property
+    def gpus_needed(self) -> int | None:
+        return self.launch.gpus_needed
+
+    @property
+    def max_context(self) -> int | None:
+        return self.launch.max_context
+
+    @property
+    def serve_args(self) -> tuple[str, ...]:
+        """All that follows the model's name, the stack's own flags for this GPU included."""
+        return self.launch.flags
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self.launch.env
+
+    @property
+    def runs_own_code(self) -> bool:
+        return self.launch.runs_own_code
 
     def as_object(self) -> dict[str, object]:
-        model = self.model
+        """For JSON, so with no secret."""
+        model, secrets = self.model, [secret.value for secret in self.launch.service.own.secrets]
         return {
             "name": model.name,
             "architecture": model.architecture,
@@ -47,8 +68,8 @@ class ModelPlan:
             "gpus_needed": self.gpus_needed,
             "gpus_used": self.gpus_used,
             "max_context": self.max_context,
-            "serve_args": self.serve_args,
-            "env": self.env,
+            "serve_args": redact_values(self.serve_args, secrets),
+            "env": redact_values(self.env, secrets),
             "runs_own_code": self.runs_own_code,
         }
 
@@ -85,13 +106,13 @@ class Outcome:
         return next(iter(self.models), None)
 
 
-class NoSoundStack(Refusal):
-    """No candidate fits. `nearest` says what would. The cause is the first finding's code."""
+class NoSoundStack(Unsound):
+    """No candidate fits. `nearest` says what would."""
 
     def __init__(
         self, message: str, engine: str, version: str | None, findings: Sequence[Finding], nearest: str
     ) -> None:
-        partial = {"engine": engine, "version": version, "findings": list(findings), "nearest": nearest}
-        EnvbuildError.__init__(self, findings[0].code, f"{message} {nearest}".strip(), partial)
-        self.findings = tuple(findings)
+        super().__init__(
+            f"{message} {nearest}".strip(), findings, engine=engine, version=version, nearest=nearest
+        )
         self.nearest = nearest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.resolve.request import Request
 from envbuild.resolve.supply import Sources
 from envbuild.rules.driver import hardware_findings
+from envbuild.service.own import OwnSetup
 from envbuild.stack.context import Sealed, seal
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.serves import findings_on, lowest_driver, serves
@@ -47,6 +48,8 @@ class MakeOptions:
     resolver: str = "uv"
     force: bool = False
     write: bool = True
+    own: OwnSetup = field(default_factory=OwnSetup)
+    """What the user adds to the servers of the request's models."""
 
     def sources_for(self, request: Request) -> Sources:
         """As with pip, a flag outranks a file."""
@@ -68,7 +71,7 @@ def make(
         from envbuild.make.models.plan import ModelJudge
         from envbuild.make.models.search import ModelSearch
 
-        judge = ModelJudge(catalog)
+        judge = ModelJudge(catalog, options.own)
         answer = ModelSearch(searched, judge, matrix, shipped, tools).answer()
     elif found := shipped(searched):
         answer = found

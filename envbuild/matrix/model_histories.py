@@ -9,8 +9,8 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.engine import Engine
 from envbuild.index.client import Index
 from envbuild.index.model_releases import reader_id, updated_history
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.progress import Progress
-from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.wheels.model_history import history_path, read_history, write_history
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from envbuild.catalog.model_data import Modality, Packing, Scheme
+from envbuild.models.ref import ModelRef
 
 Mixer = Literal["full", "sliding", "linear", "none", "unknown"]
 """How a layer mixes tokens. `linear` keeps a state of fixed size; `none` is a feed-forward layer alone."""
@@ -146,6 +147,10 @@ class ModelDescription:
     folder: Path | None = None
     revision: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef(self.name, self.revision, self.folder)
 
     @property
     def architecture(self) -> str | None:

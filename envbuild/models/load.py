@@ -14,6 +14,7 @@ from envbuild.models.config import Config
 from envbuild.models.description import ModelDescription, WeightSize
 from envbuild.models.own_code import read_own_code
 from envbuild.models.quantization import read_quantization
+from envbuild.models.ref import ModelRef
 from envbuild.models.shape import read_context, read_shape
 from envbuild.models.size import computed_size
 from envbuild.models.source import Source, open_source
@@ -29,8 +30,8 @@ _MODALITY_KEYS: dict[Modality, str] = {
 }
 
 
-def load_model(model: str, offline: bool = False) -> ModelDescription:
-    """`model` is a folder or a hub id, with an optional `@REVISION`. Its config.json alone is enough."""
+def load_model(model: ModelRef, offline: bool = False) -> ModelDescription:
+    """The model's config.json alone is enough."""
     source = open_source(model, offline)
     config = _document(source, "config.json")
     if config is None and "params.json" in source.sizes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,12 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.errors import InputError, SurroundingsError
+from envbuild.models.ref import ModelRef
 from envbuild.models.weights import is_lfs_pointer
 
 LARGEST_FILE = 32 << 20
 
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\S+)?", re.ASCII)
-_HUB_PAGE = re.compile(r"https://(?:huggingface\.co|hf\.co)/([^/]+/[^/]+)/?")
 _LARGEST_POINTER = 1024
 _TIMEOUT = 30
 
@@ -44,23 +42,11 @@ class Source:
             raise InputError("bad-model", f"Cannot read {self.name}/{file}: {error.strerror}.") from error
 
 
-def open_source(model: str, offline: bool = False) -> Source:
-    """`model` is a folder, its config.json, or a hub id with an optional `@REVISION`."""
-    path = Path(os.path.expanduser(model))
-    if path.name == "config.json" and os.path.isfile(path):
-        path = path.parent
-    if model and os.path.isdir(path):
-        folder = Path(os.path.abspath(path))
-        return Source(str(path), _sizes(folder), folder.joinpath, folder)
-    if page := _HUB_PAGE.fullmatch(model):
-        model = page[1]
-    if os.path.isfile(path) or not _HUB_ID.fullmatch(model):
-        raise InputError(
-            "bad-model", f"The model {model!r} is neither a folder nor a hub id such as ORG/NAME."
-        )
-    name, _, revision = model.partition("@")
-    with _hub_errors(name):
-        return _from_hub(name, revision or None, offline)
+def open_source(model: ModelRef, offline: bool = False) -> Source:
+    if model.folder:
+        return Source(model.name, _sizes(model.folder), model.folder.joinpath, model.folder)
+    with hub_errors(model.name):
+        return _from_hub(model.name, model.revision, offline)
 
 
 def _sizes(folder: Path) -> dict[str, int]:
@@ -93,7 +79,7 @@ def _from_hub(name: str, revision: str | None, offline: bool) -> Source:
         return Source(name, _sizes(snapshot), snapshot.joinpath, revision=revision, is_partial=True)
 
     def fetch(file: str) -> Path:
-        with _hub_errors(name):
+        with hub_errors(name):
             return Path(hub.hf_hub_download(name, file, revision=revision))
 
     # Unlike the listing, this fails at once when there is no hub.
@@ -104,7 +90,7 @@ def _from_hub(name: str, revision: str | None, offline: bool) -> Source:
 
 
 @contextmanager
-def _hub_errors(name: str) -> Iterator[None]:
+def hub_errors(name: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     folder = "Or pass a folder with its config.json."

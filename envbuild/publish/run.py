@@ -12,6 +12,7 @@ from envbuild.formats import to_json
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.detect import detect
 from envbuild.image.direct.sending import push_assembled
+from envbuild.image.image_list import IMAGE_LIST_FILE, Image, Proof, add_image, read_image_list
 from envbuild.image.source import LocalSource, RemoteSource, find_source
 from envbuild.oci.manifest import Descriptor, Manifest
 from envbuild.oci.reference import Repository, check_tag
@@ -19,12 +20,11 @@ from envbuild.oci.referrers import Attachment, attach
 from envbuild.oci.registry import Registry
 from envbuild.progress import SILENT, Progress
 from envbuild.publish.evidence import proof_of
-from envbuild.publish.image_list import IMAGE_LIST_FILE, Image, Proof, add_image, read_image_list
 from envbuild.publish.sbom import SBOM_TYPE, DescribedImage, sbom
 from envbuild.publish.signing import Signer, Signing
 from envbuild.stack.record import Record, Support
 from envbuild.stack.report import Level, Report, read_report, read_reports, report_path
-from envbuild.verify.targets import choose_archs
+from envbuild.stack.targets import choose_archs
 
 REPORT_TYPE = "application/vnd.envbuild.report.v1+json"
 

@@ -20,6 +20,7 @@ from envbuild.catalog.engine import Engine, Variant
 from envbuild.errors import InputError, Refusal
 from envbuild.hardware.gpus import Gpu
 from envbuild.hardware.target import Target, choose_platform
+from envbuild.models.ref import ModelRef
 from envbuild.resolve.inputs import RawInputs, parse_inputs
 from envbuild.resolve.supply import Supply
 from envbuild.stack.own_code import parse_copies
@@ -86,7 +87,7 @@ class RawRequest(Struct, frozen=True):
         # Only a request with a model pays for the import.
         from envbuild.models.load import load_model
 
-        return replace(request, models=(load_model(self.model, offline),))
+        return replace(request, models=(load_model(ModelRef.parse(self.model), offline),))
 
 
 class Wanted(Struct, frozen=True):

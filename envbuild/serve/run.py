@@ -9,7 +9,6 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 from envbuild.catalog.catalog import Catalog
@@ -20,26 +19,23 @@ from envbuild.image.build import ensure_built
 from envbuild.image.options import BuildOptions
 from envbuild.image.venv.run import InstallOptions, default_folder, install
 from envbuild.make.outcome import ModelPlan, Outcome
-from envbuild.models.fetch import LocalModel, fetch_model, local_model
+from envbuild.models.fetch import fetch_model
 from envbuild.progress import SILENT, Progress
 from envbuild.serve.admission import Admission
 from envbuild.serve.gateway import gateway
-from envbuild.serve.servers import HOST, Launch, Server, in_container, in_environment
+from envbuild.serve.servers import Server, in_container, in_environment
 from envbuild.serve.watch import Watch
+from envbuild.service.launch import LOOPBACK, Launch
 from envbuild.stack.record import Record
-from envbuild.verify.targets import cards_for, why_not_here
-
-_TRUST = "--trust-remote-code"
+from envbuild.stack.targets import cards_for, why_not_here
 
 
 @dataclass(frozen=True)
 class ServeOptions:
-    """Without `venv`, a container is used if a Docker Engine answers. `arguments` go to the engine."""
+    """Without `venv`, a container is used if a Docker Engine answers."""
 
     port: int = 8000
-    arguments: tuple[str, ...] = ()
     venv: bool = False
-    trust_remote_code: bool = False
     timeout: float | None = None
     build: BuildOptions = field(default_factory=BuildOptions)
     origins: tuple[str, ...] = ()
@@ -89,55 +85,53 @@ def serve(
     with known_on_failure({"stack": record.name, "stack_id": record.stack_id}):
         _check_port(options.port)
         cards = _cards(record, plan, catalog)
-        _check_arguments(record, plan, options)
+        _check_arguments(plan.launch, options)
         in_docker = not options.venv and _has_docker(progress)
-        name = str(plan.model.folder or plan.model.name)
-        revision = f"@{plan.model.revision}" if plan.model.revision else ""
-        model = local_model(name) or fetch_model(name + revision, progress)
-        trust = [_TRUST] if options.trust_remote_code and _TRUST not in plan.serve_args else []
-        launch = Launch(model, (*plan.serve_args, *trust, *options.arguments), plan.env, options.port, cards)
+        files = fetch_model(plan.model.ref, progress)
+        launch = plan.launch.with_files(files)
 
         image = folder = None
         starting: AbstractContextManager[Server]
         if in_docker:
             image = ensure_built(stack, options.build, out, progress).image
-            starting = in_container(record, image, launch)
+            starting = in_container(image, launch, cards, options.port)
         else:
             source = options.build
             installing = InstallOptions(None, source.wheels, source.index_url, source.find_links)
             done = install(stack, default_folder(stack, out), installing, catalog, progress=progress)
             for note in done.notes:
                 progress.say(note)
-            folder, starting = done.installed.folder, in_environment(done.installed, launch)
+            folder, starting = (
+                done.installed.folder,
+                in_environment(done.installed, launch, cards, options.port),
+            )
 
         _check_port(options.port)
         progress.say(f"Starting {record.package} {record.version}")
         with starting as server:
-            admission = _admission(plan, model, server, launch.arguments, options.origins)
-            with gateway((HOST, options.port), server.address, admission):
+            admission = _admission(launch, files.inside if in_docker else str(files.folder), options.origins)
+            with gateway((LOOPBACK, options.port), server.address, admission):
                 health = "http://{}:{}".format(*server.address) + record.runtime.health
                 watch = Watch(server, health, out / "reports/serve.log", progress)
                 seconds = watch.until_healthy(options.timeout)
-                url = f"http://{HOST}:{options.port}/v1"
+                url = f"http://{LOOPBACK}:{options.port}/v1"
                 yield Serving(outcome, url, admission.names[0], image, folder, seconds, watch.until_it_ends)
 
 
-def _admission(
-    plan: ModelPlan, model: LocalModel, server: Server, arguments: Sequence[str], origins: tuple[str, ...]
-) -> Admission:
-    served = _served_name(arguments)
-    hub_id = None if plan.model.folder else plan.model.name
-    names = tuple(filter(None, [served, hub_id, server.model, model.inside]))
-    return Admission(served or server.model, names, served is not None, origins)
+def _admission(launch: Launch, path: str, origins: tuple[str, ...]) -> Admission:
+    """`path` is what the engine was given as the model."""
+    model, served = launch.service.model, launch.options.value_in("served_name", launch.flags)
+    names = tuple(filter(None, [served, None if model.folder else model.name, path, model.inside]))
+    return Admission(served or path, names, bool(served or launch.options.flag("served_name")), origins)
 
 
 def _check_port(port: int) -> None:
     if not 0 < port < 1 << 16:
         raise InputError("usage", f"--port takes 1 to 65535, not {port}.")
     try:
-        socket.create_server((HOST, port)).close()
+        socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
-        message = f"Cannot listen on {HOST}:{port}: {error.strerror}. Choose another with --port."
+        message = f"Cannot listen on {LOOPBACK}:{port}: {error.strerror}. Choose another with --port."
         raise SurroundingsError("port-taken", message) from error
 
 
@@ -152,24 +146,17 @@ def _cards(record: Record, plan: ModelPlan, catalog: Catalog) -> Sequence[LocalG
     return cards
 
 
-def _check_arguments(record: Record, plan: ModelPlan, options: ServeOptions) -> None:
-    if plan.runs_own_code and not options.trust_remote_code and _TRUST not in options.arguments:
-        message = f"{plan.model.name} brings Python code that the engine would run. Allow that with {_TRUST}."
-        raise InputError("usage", message)
+def _check_arguments(launch: Launch, options: ServeOptions) -> None:
+    launch.refuse_without_consent()
     if odd := [origin for origin in options.origins if not re.fullmatch(r"[a-z][\w+.-]*://[^/\s*]+", origin)]:
         raise InputError("usage", f"--allow-origin takes SCHEME://HOST[:PORT], with no path, not {odd[0]!r}.")
-    command = record.runtime.command
-    address = {flag for flag, value in pairwise(command) if value in ("0.0.0.0", str(record.runtime.port))}
-    if given := address.intersection(word.partition("=")[0] for word in options.arguments):
-        message = f"serve sets the engine's {given.pop()} itself: it listens on {HOST}, at its own --port."
-        raise InputError("usage", message)
-
-
-def _served_name(arguments: Sequence[str]) -> str | None:
-    """What `--served-model-name` or `--model-name` calls the model. The last one holds."""
-    words = [part for word in arguments for part in word.split("=", 1)]
-    names = [name for flag, name in pairwise(words) if flag.replace("_", "-").endswith("-model-name")]
-    return names[-1] if names else None
+    for role in ("host", "port"):
+        if launch.options.is_in(role, launch.service.own.serve_args):
+            flag = launch.options.flag(role)
+            raise InputError(
+                "usage",
+                f"serve sets the engine's {flag} itself: it listens on {LOOPBACK}, at its own --port.",
+            )
 
 
 def _has_docker(progress: Progress) -> bool:

@@ -10,10 +10,9 @@ from envbuild.errors import InputError
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.cards import Card
 from envbuild.hardware.gpus import Gpu
-from envbuild.hardware.target import Target
 from envbuild.simulator.machine import HostKernel, Machine
 from envbuild.stack.record import Record
-from envbuild.stack.serves import driver_in_effect
+from envbuild.stack.serves import through_compat
 
 
 def rehearsing(record: Record, catalog: Catalog) -> Rehearsing:
@@ -90,8 +89,3 @@ def _memory_mib(gpu: Gpu, card: Card, catalog: Catalog) -> int:
     plain = catalog.gpus.parse(gpu.label)
     is_named = (gpu.memory_mib, gpu.larger_gb) != (plain.memory_mib, plain.larger_gb)
     return gpu.memory_mib if is_named and gpu.memory_mib else card.memory_mib
-
-
-def through_compat(record: Record, gpu: Gpu, driver: int) -> int:
-    """The branch whose CUDA the engine gets, which the stack's forward-compatibility libraries may raise."""
-    return driver_in_effect(record, Target((gpu,), driver, record.platform)) or driver

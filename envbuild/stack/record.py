@@ -116,6 +116,10 @@ class Runtime(Model, frozen=True):
     """Debian packages that the wheels need. The default base has them all."""
     probe: Probe = Probe()
 
+    @property
+    def has_nvcc(self) -> bool:
+        return "nvcc" in self.compilers
+
 
 class Support(Model, frozen=True):
     """The stack on one architecture. `findings` include those that hold only below some driver."""

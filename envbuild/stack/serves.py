@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from envbuild.findings import Finding, on_driver
+from envbuild.hardware.gpus import Gpu
 from envbuild.hardware.target import Target
 from envbuild.stack.record import Record
 
@@ -40,6 +41,11 @@ def driver_in_effect(record: Record, target: Target) -> int | None:
     """The branch whose CUDA the engine gets: the target's, or else the lowest, or that of the libraries."""
     driver = target.driver or lowest_driver(record, target)
     return record.compat.stands_for if record.compat and driver in compat_drivers(record, target) else driver
+
+
+def through_compat(record: Record, gpu: Gpu, driver: int) -> int:
+    """The branch whose CUDA the engine gets, which the stack's forward-compatibility libraries may raise."""
+    return driver_in_effect(record, Target((gpu,), driver, record.platform)) or driver
 
 
 def drivers_text(record: Record, target: Target) -> str:

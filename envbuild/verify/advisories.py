@@ -14,7 +14,7 @@ from envbuild.verify.options import VerifyOptions
 
 def open_advisories(record: Record, options: VerifyOptions, gpu: Gpu, catalog: Catalog) -> list[Finding]:
     """All but those that the stack has fixed. One that `make --allow` waived is only a warning."""
-    serve_args = (*record.archs.get(str(gpu.arch), Support()).serve_args, *options.serve_args)
+    serve_args = (*record.archs.get(str(gpu.arch), Support()).serve_args, *options.own.serve_args)
     subject = Subject({}, record.versions, serve_args=serve_args, model=options.model)
     fixed = {applied.id for applied in record.advisories}
     found = (

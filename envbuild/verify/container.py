@@ -6,19 +6,19 @@ import dataclasses
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from docker.errors import DockerException
-from docker.types import DeviceRequest, LogConfig, Mount
+from docker.types import LogConfig, Mount
 
 from envbuild.errors import SurroundingsError
-from envbuild.hardware.detect import LocalGpu
 from envbuild.image import daemon
 from envbuild.image.build import Built
+from envbuild.image.gpu_container import started
 from envbuild.image.volumes import home_volume, remove_stale_volumes
 from envbuild.models.fetch import LocalModel
 from envbuild.stack.record import Record
@@ -113,38 +113,6 @@ def _run_program(image: str, task: Task, on_line: Callable[[str], None], volumes
             return (
                 "ran out of memory" if container.attrs["State"]["OOMKilled"] else f"exited with code {code}"
             )
-
-
-def gpu_requests(cards: Sequence[LocalGpu]) -> list[DeviceRequest]:
-    """What `--gpus device=N` sends, then what `--device nvidia.com/gpu=N` sends (CDI)."""
-    indexes = [str(card.index) for card in cards]
-    return [
-        DeviceRequest(device_ids=indexes, capabilities=[["gpu"]]),
-        DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={index}" for index in indexes]),
-    ]
-
-
-@contextmanager
-def started(image: str, options: Mapping[str, Any], cards: Sequence[LocalGpu]) -> Iterator[Container]:
-    refusals = []
-    for requests in [[request] for request in gpu_requests(cards)] if cards else [[]]:
-        with ExitStack() as cleanup:
-            try:
-                container = cleanup.enter_context(
-                    daemon.container(image, device_requests=requests, **options)
-                )
-            except SurroundingsError as refusal:
-                if not cards:
-                    raise
-                refusals.append(refusal.message)
-                continue
-            yield container
-            return
-    raise SurroundingsError(
-        "no-gpu-runtime",
-        f"neither --gpus nor CDI gives a container the GPU ({refusals[0].rstrip('.')}); "
-        "install the NVIDIA Container Toolkit",
-    )
 
 
 @contextmanager

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import os
-import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from envbuild.errors import InputError
+from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
 from envbuild.redact import redact
 from envbuild.secret import find_secrets
+from envbuild.service.own import OwnSetup
 from envbuild.stack.report import Level
 
 DEFAULT_TIMEOUT = 3600.0
@@ -26,8 +26,7 @@ class VerifyOptions:
     image: str | None = None
     require: Level = "served"
     model: str | None = None
-    serve_args: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    own: OwnSetup = field(default_factory=OwnSetup)
     timeout: float = DEFAULT_TIMEOUT
     driver: str | None = None
     """The driver to simulate; by default, the stack's minimum."""
@@ -35,9 +34,13 @@ class VerifyOptions:
     """How many cards share the model; by default, as many as `gpus` names for the user's own, or one."""
 
     @property
+    def ref(self) -> ModelRef:
+        return PINNED_EXAMPLE if self.model is None else ModelRef.parse(self.model)
+
+    @property
     def secrets(self) -> list[str]:
         """Values that no report or message may show."""
-        return [secret.value for secret in find_secrets(self.env, self.serve_args, self.model)]
+        return [secret.value for secret in find_secrets(self.own.env, self.own.serve_args, self.model)]
 
     @property
     def own_setup(self) -> tuple[str, ...]:
@@ -45,8 +48,8 @@ class VerifyOptions:
         hidden = self.secrets
         words = [
             *([f"--model {self.model}"] if self.model else []),
-            *([shlex.join(self.serve_args)] if self.serve_args else []),
-            *(f"{name}={value}" for name, value in self.env.items()),
+            *([shlex.join(self.own.serve_args)] if self.own.serve_args else []),
+            *(f"{name}={value}" for name, value in self.own.env.items()),
             *([f"--driver {self.driver}"] if self.driver else []),
             *([f"--gpu-count {self.gpu_count}"] if self.gpu_count else []),
         ]
@@ -81,31 +84,8 @@ def parse_options(
         image=image,
         require=require,
         model=model,
-        serve_args=tuple(word for text in serve_args or () for word in _words(text)),
-        env=dict(map(_variable, env or ())),
+        own=OwnSetup.parse(serve_args, env),
         timeout=timeout or DEFAULT_TIMEOUT,
         driver=driver,
         gpu_count=gpu_count,
     )
-
-
-def _words(text: str) -> list[str]:
-    """`--tp 4` is two words. A value alone, or one in JSON, keeps its spaces and quotes."""
-    match = re.fullmatch(r"(-[\w.-]+)\s+(.*)", text.strip(), re.DOTALL)
-    if not match:
-        return [text]
-    if match[2].startswith(("{", "[")):
-        return [match[1], match[2]]
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise InputError("usage", f"--serve-arg {match[1]} ...: {str(error).lower()}.") from None
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, given, value = text.partition("=")
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise InputError("usage", f"--env takes NAME=VALUE or NAME, and {name!r} is not a variable's name.")
-    if not given and name not in os.environ:
-        raise InputError("usage", f"--env {name} passes your own {name} on, but it is not set.")
-    return name, value if given else os.environ[name]

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import arch_matches, version_matches
 from envbuild.hardware.arch import Arch
-from envbuild.models.fetch import DEFAULT_MODEL, split_revision
+from envbuild.hardware.gpus import Gpu
+from envbuild.models.description import ModelDescription
+from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
 from envbuild.models.standin.folder import Dummy
+from envbuild.service.cases import ModelCases
+from envbuild.service.launch import Launch
+from envbuild.service.plan import plan_launch
+from envbuild.service.service import Service
 from envbuild.simulator.choice import machine_for, switches_for
 from envbuild.simulator.machine import Machine
 from envbuild.stack.recipe import COMPAT_VARIABLE
@@ -23,7 +30,7 @@ from envbuild.verify.probe.plan import Contents, Plan, Script, Serve, Target
 class Planner:
     """`entry_point` is the image's, so that what is checked is what `docker run` will start.
 
-    A `model` is an absolute path in the container, or a hub id to download there.
+    A `model` is named by its absolute path in the container, or is a hub model to download there.
     """
 
     record: Record
@@ -31,6 +38,24 @@ class Planner:
     image_id: str | None
     entry_point: Sequence[str]
     catalog: Catalog
+
+    @cached_property
+    def _cases(self) -> ModelCases:
+        return ModelCases(self.catalog)
+
+    def launch(
+        self, gpu: Gpu, described: ModelDescription | None = None, may_run_code: bool = False
+    ) -> Launch:
+        """As `make` plans it, but that the engine is given a folder, and our own model is kept small."""
+        own = self.options.own
+        if self.options.model is None:
+            own = replace(own, serve_args=(*self.record.runtime.smoke_args, *own.serve_args))
+        service = Service(gpu, described=described, own=own)
+        launch = plan_launch(service, self.record, self._cases)
+        if may_run_code and launch.lacks_consent:
+            trusting = replace(service, own=replace(own, trust_remote_code=True))
+            return plan_launch(trusting, self.record, self._cases)
+        return launch
 
     def loading(self, archs: Sequence[str]) -> Plan:
         runtime = self.record.runtime
@@ -42,27 +67,17 @@ class Planner:
             cuda=self.record.cuda is not None,
             true_hashes=true_hashes(self.record, self.catalog),
         )
-        return replace(self._plan([self._target(arch) for arch in archs]), contents=contents)
+        launches = (self.launch(self.catalog.gpus.of_arch(Arch.named(arch))) for arch in archs)
+        return replace(self._plan(list(map(self._target, launches))), contents=contents)
 
-    def serving(self, arch: str, model: str, support: Support | None = None) -> Plan:
-        """`support` replaces the record's, for a model that needs other flags."""
-        return replace(self._plan([self._target(arch, support)]), serve=self._serve(model))
-
-    def both_levels(self, arch: str) -> Plan:
-        """`loaded` and `served` in a single run."""
-        return replace(self.loading([arch]), serve=self._serve(self.options.model or DEFAULT_MODEL))
+    def serving(self, launch: Launch, model: ModelRef) -> Plan:
+        return replace(self._plan([self._target(launch)]), serve=self._serve(model))
 
     def rehearsing(
-        self,
-        arch: str,
-        model: str,
-        machine: Machine,
-        compile_jobs: int,
-        dummy: Dummy | None = None,
-        support: Support | None = None,
+        self, launch: Launch, model: ModelRef, machine: Machine, compile_jobs: int, dummy: Dummy | None = None
     ) -> Plan:
         """With a `dummy`, `model` is its folder."""
-        target = self._target(arch, support)
+        target = self._target(launch)
         args: list[str] = []
         env = {"MAX_JOBS": str(compile_jobs)}
         if self.record.compat:  # The real libcuda must not come before the stand-in.
@@ -84,26 +99,18 @@ class Planner:
                 "stack": record.name,
                 "stack_id": record.stack_id,
                 "image_id": self.image_id,
-                "model": options.model or DEFAULT_MODEL,
+                "model": options.model or str(PINNED_EXAMPLE),
                 "own_setup": list(options.own_setup),
             },
         )
 
-    def _serve(self, model: str) -> Serve:
-        name, revision = (model, None) if model.startswith("/") else split_revision(model)
-        return Serve(name, self.record.runtime.port, self.record.runtime.health, revision)
+    def _serve(self, model: ModelRef) -> Serve:
+        return Serve(model.name, self.record.runtime.port, self.record.runtime.health, model.revision)
 
-    def _target(self, name: str, support: Support | None = None) -> Target:
-        record, options, arch = self.record, self.options, Arch.named(name)
-        support = support or record.archs.get(name) or Support(serve_args=record.runtime.probe.cpu_args or ())
-        # The user's flags come last, where parsers let them win.
-        smoke = () if options.model else record.runtime.smoke_args
-        target = Target(
-            arch=name,
-            args=[*support.serve_args, *smoke, *options.serve_args],
-            env={**support.env, **options.env},
-            libraries=list(support.libraries),
-        )
+    def _target(self, launch: Launch) -> Target:
+        record, arch = self.record, launch.arch
+        libraries = record.archs.get(str(arch), Support()).libraries
+        target = Target(str(arch), list(launch.flags), launch.env, list(libraries))
         if arch.is_cpu:
             return target
         engine = self.catalog.engines.get(record.engine)

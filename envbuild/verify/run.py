@@ -14,7 +14,7 @@ from envbuild.errors import EnvbuildError, Refusal
 from envbuild.findings import Finding
 from envbuild.image import daemon
 from envbuild.image.build import BuildOptions, Built, describe_image, ensure_built
-from envbuild.models.fetch import DEFAULT_MODEL
+from envbuild.models.ref import PINNED_EXAMPLE
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.installed import read_installed
 from envbuild.stack.record import Record, Stack
@@ -124,11 +124,13 @@ def _check(
             results.checks.append(host_check(options.require, "skipped", reason, goal.arch))
         else:
             runner.start(goal, models)
-    counts = [f"{goal.count} x {goal.arch}" for goal in goals if goal.count > 1 and not options.gpu_count]
+    counts = [
+        f"{goal.count} x {goal.arch}" for goal in goals if (goal.count or 1) > 1 and not options.gpu_count
+    ]
     report = replace(
         results.report(record, place.id),
         required=options.require,
-        model=options.model or (DEFAULT_MODEL if models.real else None),
+        model=options.model or (str(PINNED_EXAMPLE) if models.real else None),
         own_setup=(*options.own_setup, *counts),
     )
     return redact_report(report, options.secrets)

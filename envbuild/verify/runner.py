@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import SurroundingsError
+from envbuild.models.ref import ModelRef
 from envbuild.progress import Progress
 from envbuild.redact import redact
-from envbuild.stack.record import Record, Support
+from envbuild.service.launch import Launch
+from envbuild.stack.record import Record
 from envbuild.verify import earlier
 from envbuild.verify.checks import host_check
-from envbuild.verify.model_args import support_for
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.place import Place, Task
 from envbuild.verify.plans import Planner
@@ -45,7 +46,7 @@ class Runner:
 
     def load(self, archs: Sequence[str], reuse: bool = False) -> None:
         """With `reuse`, an image is spared the checks that it has passed before."""
-        results, task = self._results, Task(self._planner.loading(archs), self._options.env)
+        results, task = self._results, Task(self._planner.loading(archs), self._options.own.env)
         is_image = self._place.is_image
         if reuse and is_image and (passed := earlier.recall(self._place.id, task)):
             detail = f"the `loaded` checks are those that this image passed at {passed.created}"
@@ -71,10 +72,15 @@ class Runner:
     def _serve(self, goal: Goal, models: Models) -> None:
         model = models.real
         assert model is not None
+        launch = self._launch(goal, models)
+        if launch.gpus > len(goal.cards):
+            reason = f"this machine has {len(goal.cards)} of the {launch.gpus} cards"
+            self._results.checks.append(host_check("served", "skipped", reason, goal.arch))
+            return
         self._progress.say(f"Serving on {goal.cards[0].name if goal.cards else 'the CPU'}")
-        plan = self._planner.serving(goal.arch, self._place.path_of(model), self._support(goal, models))
+        plan = self._planner.serving(launch, ModelRef(self._place.path_of(model)))
         try:
-            self._run(Task(plan, self._options.env, model, goal.cards), self._results.add)
+            self._run(Task(plan, self._options.own.env, model, goal.cards), self._results.add)
         except SurroundingsError as error:
             if error.code != "no-gpu-runtime":
                 raise
@@ -87,19 +93,21 @@ class Runner:
             reason = f"the simulator knows no card of {goal.arch}; an overlay's cards.toml can describe one"
             self._results.checks.append(host_check("rehearsed", "inconclusive", reason, goal.arch))
             return
+        launch = self._launch(goal, models)
+        machine = dataclasses.replace(machine, count=launch.gpus)
         cards = f"{machine.count} x {machine.name}" if machine.count > 1 else machine.name
         self._progress.say(f"Rehearsing on a simulated {cards} with driver {machine.driver}")
         path, jobs = self._place.path_of(model), self._place.compile_jobs()
-        plan = self._planner.rehearsing(goal.arch, path, machine, jobs, dummy, self._support(goal, models))
+        plan = self._planner.rehearsing(launch, ModelRef(path), machine, jobs, dummy)
         self._run(
-            Task(plan, self._options.env, model), self._results.rehearsing(machine, self._record, dummy)
+            Task(plan, self._options.own.env, model), self._results.rehearsing(machine, self._record, dummy)
         )
 
-    def _support(self, goal: Goal, models: Models) -> Support | None:
+    def _launch(self, goal: Goal, models: Models) -> Launch:
         """Outside a container, only the user's own flag lets a model's code run."""
         only_ours = goal.simulated and models.dummy is not None and not models.dummy.brings_code
-        may_run_code = self._place.is_image or only_ours
-        return support_for(self._record, goal.gpu, goal.count, models.described, may_run_code, self._catalog)
+        gpu = dataclasses.replace(goal.gpu, count=goal.count)
+        return self._planner.launch(gpu, models.described, self._place.is_image or only_ours)
 
     def _run(self, task: Task, on_event: Callable[[Event], None]) -> None:
         plan = dataclasses.replace(task.plan, timeout=max(0.0, self._ends - time.monotonic()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,18 +16,20 @@ from envbuild.hardware.detect import LocalGpu, detect
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.checkpoint import check_checkpoint
 from envbuild.models.description import ModelDescription
-from envbuild.models.fetch import DEFAULT_MODEL, LocalModel, fetch_model, local_model
-from envbuild.models.load import load_model
+from envbuild.models.fetch import LocalModel, fetch_model, local_model
+from envbuild.models.ref import ModelRef
 from envbuild.models.standin.folder import Dummy, has_weights, write_dummy
 from envbuild.progress import Progress
+from envbuild.service.cases import ModelCases
+from envbuild.service.plan import check_can_split
+from envbuild.service.service import try_to_describe
 from envbuild.simulator.choice import gpus_to_simulate, machine_for, switches_for
 from envbuild.simulator.machine import Machine
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check
+from envbuild.stack.targets import cards_for, choose_archs, why_not_here
 from envbuild.verify.checks import findings_check
-from envbuild.verify.model_args import check_can_split
 from envbuild.verify.options import MOST_GPUS, VerifyOptions
-from envbuild.verify.targets import cards_for, choose_archs, why_not_here
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Goal:
 
     arch: str
     gpu: Gpu
-    count: int
+    count: int | None
+    """The cards that the user named. With None, the model gets as many as `make` would give it."""
     simulated: bool = False
     machine: Machine | None = None
     cards: Sequence[LocalGpu] = ()
@@ -64,12 +67,12 @@ def goals_for(
     simulated = gpus_to_simulate(archs, options.gpus, catalog) if options.require == "rehearsed" else {}
     driver = catalog.cuda.parse_driver(options.driver)
     goals = []
+    check_can_split(record, max(_count(arch, options, catalog) or 1 for arch in archs), ModelCases(catalog))
     for arch in archs:
         count = _count(arch, options, catalog)
-        check_can_split(record, count, catalog)
-        obstacle = why_not_here(record, arch, local, count)
+        obstacle = why_not_here(record, arch, local, count or 1)
         if arch in simulated and (obstacle or not prefer_real):
-            machine = machine_for(record, simulated[arch], driver, catalog, count)
+            machine = machine_for(record, simulated[arch], driver, catalog, count or 1)
             goals.append(Goal(arch, simulated[arch], count, simulated=True, machine=machine))
             continue
         cards = cards_for(arch, local)
@@ -78,19 +81,19 @@ def goals_for(
     return goals
 
 
-def _count(arch: str, options: VerifyOptions, catalog: Catalog) -> int:
+def _count(arch: str, options: VerifyOptions, catalog: Catalog) -> int | None:
     if arch == "cpu" or options.model is None:
-        return 1
-    named = [gpu.count or 1 for gpu in catalog.gpus.parse_all(options.gpus) if str(gpu.arch) == arch]
-    count = options.gpu_count or max(named, default=1)
-    if count > MOST_GPUS:
+        return None
+    named = [gpu.count for gpu in catalog.gpus.parse_all(options.gpus) if gpu.count and str(gpu.arch) == arch]
+    count = options.gpu_count or max(named, default=None)
+    if count and count > MOST_GPUS:
         raise InputError("usage", f"One machine has up to {MOST_GPUS} cards, not {count}.")
     return count
 
 
 def check_folder(options: VerifyOptions, goals: Sequence[Goal]) -> list[Check]:
     """Refuses a broken checkpoint. A rehearsal needs none, so it also takes a folder without weights."""
-    model = local_model(options.model) if options.model is not None else None
+    model = local_model(options.ref)
     if model is None or (all(goal.simulated for goal in goals) and not has_weights(model.folder)):
         return []
     findings = check_checkpoint(model.folder)
@@ -109,31 +112,28 @@ def models_for(
     record: Record, options: VerifyOptions, goals: Sequence[Goal], catalog: Catalog, progress: Progress
 ) -> Iterator[Models]:
     """Fetches and writes only what will be served."""
-    name = options.model or DEFAULT_MODEL
+    model = options.ref
     machines = [goal.machine for goal in goals if goal.machine]
     serves = options.require != "loaded" and any(not goal.simulated and not goal.obstacle for goal in goals)
-    real = local_model(name) if options.model else None
+    real = local_model(model)
     if real is None and (serves or (machines and not options.model)):
-        real = fetch_model(name, progress)
+        real = fetch_model(model, progress)
     if not (options.model and machines):
-        yield Models(real, None, _describe(real) if options.model and real and serves else None)
+        yield Models(real, None, _describe(model, real) if options.model and real and serves else None)
         return
     makes_weights = all(
         any(switch.makes_weights for switch in switches_for(record, machine, True, catalog))
         for machine in machines
     )
     with tempfile.TemporaryDirectory(prefix="envbuild-model-") as folder:
-        dummy = write_dummy(name, Path(folder), needs_weights=not makes_weights)
-        for machine in machines:
-            _check_split(dummy, machine.count)
+        dummy = write_dummy(model, Path(folder), needs_weights=not makes_weights)
+        _check_split(dummy, options.gpu_count or 1)
         yield Models(real, dummy, dummy.whole)
 
 
-def _describe(model: LocalModel) -> ModelDescription | None:
+def _describe(model: ModelRef, files: LocalModel) -> ModelDescription | None:
     """Engines also serve folders that say too little for this, such as one of GGUF files."""
-    with suppress(InputError):
-        return load_model(str(model.folder))
-    return None
+    return try_to_describe(ModelRef(model.name, folder=files.folder))[0]
 
 
 def _check_split(dummy: Dummy, count: int) -> None:

@@ -9,7 +9,7 @@ from envbuild.api.differences import diff
 from envbuild.diff import show
 from envbuild.diff.change import Changed, Names, Pull
 from envbuild.errors import InputError
-from envbuild.rules.models.knowledge import ModelKnowledge
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.stack.context import seal
 from envbuild.stack.own_code import parse_copies
 from envbuild.stack.record import Applied, Inputs, Support

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from envbuild.models.fetch import DEFAULT_MODEL, fetch_model, split_revision
+from envbuild.models.fetch import fetch_model
+from envbuild.models.ref import PINNED_EXAMPLE
 from envbuild.progress import SILENT
 from tests.support.cli import envbuild
 from tests.support.deploy import free_port, program
@@ -52,7 +53,7 @@ def osv(tmp_path):
 
 @pytest.mark.container
 def test_serve_a_model(mlx_stack, base_image, tmp_path):
-    follow("serve-a-model", tmp_path, MODEL=DEFAULT_MODEL, GPU="cpu", BASE=base_image, PORT=free_port())
+    follow("serve-a-model", tmp_path, MODEL=str(PINNED_EXAMPLE), GPU="cpu", BASE=base_image, PORT=free_port())
     assert json.loads((tmp_path / "answer.json").read_text())["choices"][0]["message"]["content"]
 
 
@@ -95,7 +96,7 @@ def test_monthly_upgrade(osv, tmp_path):
 
 @pytest.mark.container
 def test_air_gapped(mlx_stack, base_image, tmp_path):
-    model, _revision = split_revision(DEFAULT_MODEL)
+    model = PINNED_EXAMPLE.name
     settings = {"GPU": "cpu", "MODEL": model, "BASE": f"docker-daemon:{base_image}", "ENVBUILD": ROOT}
     outside, inside = steps_of("air-gapped", settings)
     run(outside, tmp_path, settings)
@@ -105,7 +106,7 @@ def test_air_gapped(mlx_stack, base_image, tmp_path):
 
 @pytest.mark.tools
 def test_slurm(tmp_path):
-    model, glibc = fetch_model(DEFAULT_MODEL, SILENT).folder, os.confstr("CS_GNU_LIBC_VERSION").split()[1]
+    model, glibc = fetch_model(PINNED_EXAMPLE, SILENT).folder, os.confstr("CS_GNU_LIBC_VERSION").split()[1]
     with slurm(tmp_path / "slurm") as variables:
         settings = {"GLIBC": glibc, "VENV": tmp_path / "shared", "MODEL": model, "NODE": "--partition test"}
         follow("slurm", tmp_path, variables, GPU="cpu", **settings)

@@ -15,13 +15,11 @@ from msgspec.structs import replace
 
 from envbuild.api.environments import install
 from envbuild.errors import EnvbuildError
-from envbuild.hardware.arch import Arch
 from envbuild.image.venv import installer
-from envbuild.image.venv.activation import serve_lines, write_activation
+from envbuild.image.venv.activation import write_activation
 from envbuild.progress import SILENT
 from envbuild.stack.context import seal
 from envbuild.stack.installed import Installed, read_installed
-from envbuild.stack.record import Support
 from envbuild.stack.store import write_stack
 from envbuild.verify.probe.installed import check_files
 from envbuild.verify.probe.session import Failed
@@ -304,14 +302,6 @@ def test_activation_gives_the_environment_and_deactivate_takes_it_back(tmp_path,
     twice = f". {installed.activate}; . {installed.activate}"
     assert after(twice) == installed.environment(before)
     assert after(f"{twice}; deactivate") == before
-
-
-def test_each_gpu_gets_its_own_flags_and_variables(tmp_path):
-    archs = {"sm_75": Support(serve_args=("--half",), env={"BACKEND": "a b"}), "sm_90": Support()}
-    lines = serve_lines(Installed(tmp_path, draft(archs=archs)))
-    (old, old_archs), (new, _) = lines.items()
-    assert old_archs == [Arch.named("sm_75")]
-    assert old == new.replace("&& ", "&& BACKEND='a b' ") + " --half"
 
 
 NEW_TAG = replace(pin("kernels"), filename="kernels-1.0-py3-none-manylinux_2_99_x86_64.whl")

@@ -1,57 +1,18 @@
 """What is decided before and after a builder runs. None of it needs a container engine."""
 
-import shlex
-
 import pytest
 
 from envbuild.errors import InputError
-from envbuild.hardware.arch import CPU, Arch
-from envbuild.image.bases import base_of, build_arguments
+from envbuild.image.bases import build_arguments
 from envbuild.image.builder import build_failure
 from envbuild.image.disk import layers_label, new_bytes
-from envbuild.image.run_line import docker_run_line, docker_run_lines
-from envbuild.stack.context import BASE_LABEL, seal
-from envbuild.stack.record import Support
+from envbuild.stack.context import seal
 from envbuild.stack.store import write_stack
 from tests.support.cli import envbuild
 from tests.support.drafts import draft, pin, runtime
 
 DIGEST = "sha256:" + "a" * 64
 DEFAULT = "docker.io/library/python:3.12-bookworm"
-
-
-def test_the_run_line_has_that_gpus_flags_and_keeps_text_as_text():
-    awkward = "$(touch oops); 'x'"
-    turing = Support(serve_args=("--dtype", "half", awkward), env={"A": awkward})
-    archs = {"sm_75": turing, "sm_80": Support(), "sm_90": Support()}
-    record = draft(cuda="13.0", archs=archs, runtime=runtime(model_args=("--model", "{model}")))
-    line = docker_run_line(record, "image", Arch(75), "org/model")
-    assert "--gpus all --shm-size 16g -p 127.0.0.1:8000:8000 -v envbuild-models:" in line
-    assert shlex.split(line)[-7:] == [
-        f"A={awkward}",
-        "image",
-        "--model",
-        "org/model",
-        "--dtype",
-        "half",
-        awkward,
-    ]
-    assert list(docker_run_lines(record, "image").values()) == [[Arch(75)], [Arch(80), Arch(90)]]
-    assert "--gpus" not in docker_run_line(draft(), "image", CPU)
-
-
-@pytest.mark.parametrize(
-    ("label", "stand_in"),
-    [
-        (f"{DEFAULT}@{DIGEST}", False),
-        ("python:3.12-bookworm", False),
-        ("python:3.12-slim", True),
-        ("localhost:5000/python:3.12-bookworm", True),
-        (None, True),
-    ],
-)
-def test_another_base_than_the_records_is_a_stand_in(label, stand_in):
-    assert base_of(draft(base_image=DEFAULT), {BASE_LABEL: label} if label else {}) == (label, stand_in)
 
 
 def test_build_arguments_carry_the_digests_of_bases_toml(tmp_path):

@@ -47,12 +47,13 @@ def refusal(gpu, model, **options):
         ("InternVL3_5-4B", "lmdeploy", "RTX 5090", None, "--trust-remote-code"),
         ("InternVL2_5-8B", "lmdeploy", "H100", None, "--trust-remote-code"),
         ("Llama-3.1-405B-Instruct-FP8", "vllm", "8x H20", "535", f"--tensor-parallel-size 8 {DEPRECATED}"),
-        ("Mini-InternVL-Chat-2B-V1-5-AWQ", "lmdeploy", "A100", None, "--trust-remote-code --dtype float16"),
+        ("Mini-InternVL-Chat-2B-V1-5-AWQ", "lmdeploy", "A100", None, "--dtype float16 --trust-remote-code"),
         ("Qwen1.5-110B-Chat-AWQ", "lmdeploy", "4x RTX 2080 Ti 22GB", None, "--dtype float16 --tp 4"),
     ],
 )
 def test_the_founding_five_get_the_plain_stack_and_their_flags(model, engine, gpu, driver, flags):
-    outcome = shipped(gpu, model, engine=engine, driver=driver)
+    outcome = shipped(gpu, model, engine=engine, driver=driver, trust_remote_code="trust" in flags)
+    assert not outcome.model.launch.lacks_consent
     assert outcome.stack.record == shipped(gpu, None, engine=engine, driver=driver).stack.record
     assert " ".join(outcome.model.serve_args) == flags
     assert not errors(outcome.findings)
@@ -130,7 +131,7 @@ def test_the_json_and_the_docker_line(tmp_path):
         2,
     )
     words = shlex.split(model["docker_run"])
-    assert f"{folder}:/models/my model:ro" in words
+    assert f"type=bind,source={folder},destination=/models/my model,readonly" in words
     assert words[words.index("/models/my model") + 1 :] == model["serve_args"]
     assert model["serve_args"][:2] == ["--tensor-parallel-size", "2"]
     assert run.json["not_judged"]

@@ -10,8 +10,9 @@ import pytest
 
 PROGRAM = """
 from envbuild.progress import SILENT
-from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
-fetch_model(DEFAULT_MODEL, SILENT)
+from envbuild.models.fetch import fetch_model
+from envbuild.models.ref import PINNED_EXAMPLE
+fetch_model(PINNED_EXAMPLE, SILENT)
 print("the next line", flush=True)
 """
 

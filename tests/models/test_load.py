@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from envbuild.errors import InputError
 from envbuild.models.load import describe_config, load_model
+from envbuild.models.ref import ModelRef
 from tests.support.cli import envbuild
 from tests.support.models import config_of, described, model_folder
 
@@ -24,7 +25,7 @@ def sparse(path, size):
 
 def refused(model):
     with pytest.raises(InputError) as raised:
-        load_model(str(model))
+        load_model(ModelRef.parse(model))
     assert raised.value.code == "bad-model"
     return raised.value.message
 
@@ -156,13 +157,13 @@ def test_each_tool_writes_its_quantisation_in_its_own_way(table, method, scheme,
 def test_sizes_come_from_the_files_only_when_all_shards_are_there(tmp_path):
     folder = model_folder(tmp_path, DENSE)
     sparse(folder / "model-00001-of-00002.safetensors", 3000)
-    assert load_model(str(folder)).weights.basis == "dimensions"
+    assert load_model(ModelRef.parse(folder)).weights.basis == "dimensions"
     (folder / "model-00002-of-00002.safetensors").write_text(
         "version https://git-lfs.github.com/\nsize 5000\n"
     )
     sparse(folder / "consolidated.safetensors", 8000)
     sparse(folder / "pytorch_model.bin", 8000)
-    weights = load_model(str(folder / "config.json")).weights
+    weights = load_model(ModelRef.parse(folder / "config.json")).weights
     assert (weights.bytes, weights.basis) == (8000, "files")
 
 
@@ -172,7 +173,7 @@ def test_own_code_is_parsed_and_never_run(tmp_path):
         "inner.py": "from transformers import LlamaConfig\nif available():\n    import flash_attn\n",
         "modeling_internvl_chat.py": "import timm.layers\nfrom .gone import Y\nfrom .inner import X\n",
     }
-    code = load_model(str(model_folder(tmp_path, "InternVL2_5-8B", files))).code
+    code = load_model(ModelRef.parse(model_folder(tmp_path, "InternVL2_5-8B", files))).code
     assert {(i.module, i.name, i.only_for_network) for i in code.imports} == {
         ("einops", None, False),
         ("transformers", "LlamaConfig", False),
@@ -267,6 +268,6 @@ def test_a_gated_model_and_an_unreachable_hub(tmp_path):
 
 @pytest.mark.index
 def test_a_hub_model_has_the_size_that_its_dimensions_give():
-    model = load_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    model = load_model(ModelRef("HuggingFaceTB/SmolLM2-135M-Instruct"))
     assert (model.architecture, model.weights.basis) == ("LlamaForCausalLM", "files")
     assert describe_config("", model.config).weight_bytes == pytest.approx(model.weight_bytes, rel=0.001)

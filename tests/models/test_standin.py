@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.models.checkpoint import check_checkpoint
 from envbuild.models.load import describe_config
+from envbuild.models.ref import ModelRef
 from envbuild.models.standin import tensors
 from envbuild.models.standin.cut import cut_config
 from envbuild.models.standin.folder import write_dummy
@@ -34,7 +35,7 @@ def small(folder, name, files=(), **changes):
     config = config_of(name)
     if "llm_config" in config:
         changes["llm_config"] = config["llm_config"] | {"vocab_size": 1000}
-    return str(model_folder(folder / "given" / name, name, files, vocab_size=1000, **changes))
+    return ModelRef.parse(model_folder(folder / "given" / name, name, files, vocab_size=1000, **changes))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from envbuild.publish.image_list import Image, Proof, add_image, read_image_list
+from envbuild.image.image_list import Image, Proof, add_image, read_image_list
 from envbuild.publish.run import REPORT_TYPE
 from envbuild.publish.sbom import SBOM_TYPE
 from envbuild.stack.context import STACK_ID_LABEL

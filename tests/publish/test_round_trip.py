@@ -17,7 +17,8 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from envbuild.image import daemon
-from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
+from envbuild.models.fetch import fetch_model
+from envbuild.models.ref import PINNED_EXAMPLE
 from envbuild.progress import SILENT
 from envbuild.publish.run import REPORT_TYPE
 from envbuild.publish.sbom import SBOM_TYPE
@@ -85,7 +86,7 @@ def run_the_job(team, stack, reference):
     paths = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
     mounts = {
         f"{paths['models']}/small/{f.name}": f.resolve()
-        for f in fetch_model(DEFAULT_MODEL, SILENT).folder.iterdir()
+        for f in fetch_model(PINNED_EXAMPLE, SILENT).folder.iterdir()
         if f.is_file()
     }
     for name, text in config_map["data"].items():

@@ -19,6 +19,14 @@ from tools.snapshot_release import api_promises, command_promises, local_registr
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
 
+GIVEN_UP = {
+    "export --gpu-count defaults to 1": "`export` and `job` count cards as `make` does",
+    "export defaults gpu_count to 1": "`export` and `job` count cards as `make` does",
+    "job --gpu-count defaults to 1": "`export` and `job` count cards as `make` does",
+    "job defaults gpu_count to 1": "`export` and `job` count cards as `make` does",
+}
+"""Promises that were broken for users' gain, each with the words of its upgrade step in the changelog."""
+
 needs_registry = pytest.mark.skipif(not shutil.which("docker-registry"), reason="needs docker-registry")
 
 
@@ -48,7 +56,13 @@ def run(files, *arguments, code=0, **options):
 def broken(release, part, kept):
     promised = json.loads((release / "interface.json").read_text())[part]
     assert promised
-    return sorted(set(promised) - set(kept))
+    return sorted(set(promised) - set(kept) - set(GIVEN_UP))
+
+
+def test_a_promise_that_was_given_up_has_its_upgrade_step():
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    assert [words for words in GIVEN_UP.values() if words not in changelog] == []
+    assert GIVEN_UP.keys().isdisjoint([*command_promises(), *api_promises()])
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,11 @@
 import pytest
 
 from envbuild.findings import on_driver
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.models.load import load_model
+from envbuild.models.ref import ModelRef
 from envbuild.rules.models.case import ModelCase
 from envbuild.rules.models.judge import judge_model, placement
-from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.rules.models.transformers import better_transformers
 from envbuild.rules.subject import Subject
 from envbuild.wheels.summaries import Summaries
@@ -183,7 +184,7 @@ def test_what_own_code_imports_counts_only_where_it_runs(judged, case, tmp_path)
         "configuration_internvl_chat.py": "import os, strange\nfrom transformers.utils import Unheard\n",
         "modeling_internvl_chat.py": "import timm\nfrom transformers.utils import LossKwargs\n",
     }
-    model = load_model(str(model_folder(tmp_path, "InternVL2_5-8B", files)))
+    model = load_model(ModelRef.parse(model_folder(tmp_path, "InternVL2_5-8B", files)))
     native = judged(model, "lmdeploy 0.18.0")
     assert (
         "error" not in native

@@ -12,7 +12,8 @@ import requests
 
 from envbuild import api
 from envbuild.image import daemon
-from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
+from envbuild.models.fetch import fetch_model
+from envbuild.models.ref import PINNED_EXAMPLE
 from envbuild.progress import SILENT
 from envbuild.serve.servers import _BARRED_PORTS
 from tests.support.cli import COMMAND, envbuild
@@ -52,7 +53,7 @@ def answer_of(curl):
 
 
 def check_that_only_the_model_is_served(port, other_folder):
-    name = DEFAULT_MODEL.partition("@")[0]
+    name = PINNED_EXAMPLE.name
     with requests.Session() as session:
         session.trust_env = False
 
@@ -80,7 +81,7 @@ def test_one_command_serves_and_a_hangup_leaves_nothing(mlx_image, build_args, p
         *("env", "--default-signal"),  # The tests may run under nohup.
         *COMMAND,
         "serve",
-        DEFAULT_MODEL,
+        str(PINNED_EXAMPLE),
         *build_args,
         "--gpu=cpu",
         f"--port={port}",
@@ -118,8 +119,8 @@ def test_a_server_that_fails_leaves_its_log_for_the_doctor(
 
 @pytest.mark.large
 def test_with_no_container_the_stack_is_installed(port, tmp_path):
-    copy = shutil.copytree(fetch_model(DEFAULT_MODEL, SILENT).folder, tmp_path / "private")
-    with api.serve(DEFAULT_MODEL, gpus=["cpu"], venv=True, port=port, out=tmp_path) as server:
+    copy = shutil.copytree(fetch_model(PINNED_EXAMPLE, SILENT).folder, tmp_path / "private")
+    with api.serve(str(PINNED_EXAMPLE), gpus=["cpu"], venv=True, port=port, out=tmp_path) as server:
         check_that_only_the_model_is_served(port, str(copy))
         assert (server.image, server.folder.parent) == (None, tmp_path / "venvs")
         assert answer_of(server.curl)

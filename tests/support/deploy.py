@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from envbuild.catalog.catalog import load_catalog
-from envbuild.publish.image_list import Image, Proof, add_image
+from envbuild.image.image_list import Image, Proof, add_image
 from tests.support.demo_matrix import IMAGE_ID
 
 REFERENCE = "registry.example/ml/serving@sha256:" + "a" * 64

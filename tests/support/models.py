@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from envbuild.models.load import describe_config, load_model
+from envbuild.models.ref import ModelRef
 
 CONFIGS = Path(__file__).parents[1] / "models" / "configs"
 
@@ -15,7 +16,11 @@ def config_of(name, **changes):
 
 
 def described(name, **changes):
-    return describe_config(name, config_of(name, **changes)) if changes else load_model(str(CONFIGS / name))
+    return (
+        describe_config(name, config_of(name, **changes))
+        if changes
+        else load_model(ModelRef.parse(CONFIGS / name))
+    )
 
 
 def model_folder(folder, name, files=(), **changes):

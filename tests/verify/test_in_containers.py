@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from envbuild.formats import to_toml
 from envbuild.image import daemon
-from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
+from envbuild.models.fetch import fetch_model
+from envbuild.models.ref import PINNED_EXAMPLE
 from envbuild.progress import SILENT
 from envbuild.stack.report import read_reports
 from envbuild.stack.store import load_sealed, write_stack
@@ -46,7 +47,7 @@ def arguments(mlx_stack, mlx_image, tmp_path, mark):
 @pytest.fixture
 def model(tmp_path):
     """The default model, to damage. As in a fresh fine-tune, only its owner can read the weights."""
-    folder = shutil.copytree(fetch_model(DEFAULT_MODEL, SILENT).folder, tmp_path / "tuned")
+    folder = shutil.copytree(fetch_model(PINNED_EXAMPLE, SILENT).folder, tmp_path / "tuned")
     (folder / "model.safetensors").chmod(0o600)
     yield folder
     shutil.rmtree(folder)

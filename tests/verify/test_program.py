@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from envbuild.catalog.catalog import load_catalog
 from envbuild.catalog.engine import Build, Probe
 from envbuild.errors import InputError
+from envbuild.models.ref import ModelRef
+from envbuild.service.own import OwnSetup
 from envbuild.stack.record import Pin, Support
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.plans import Planner
@@ -36,9 +38,13 @@ int nvmlSystemGetDriverVersion(char *text, unsigned size) { strcpy(text, "535.16
 """
 
 
-def plan_for(record, arch, **options):
-    planner = Planner(record, VerifyOptions(**options), IMAGE, record.runtime.command, load_catalog())
-    return dataclasses.asdict(planner.both_levels(arch))
+def plan_for(record, arch, serve_args=(), env=None, **options):
+    catalog, options = load_catalog(), VerifyOptions(own=OwnSetup(serve_args, env or {}), **options)
+    planner = Planner(record, options, IMAGE, record.runtime.command, catalog)
+    serving = planner.serving(
+        planner.launch(catalog.gpus.parse(arch)), ModelRef(options.model) if options.model else options.ref
+    )
+    return dataclasses.asdict(dataclasses.replace(serving, contents=planner.loading([arch]).contents))
 
 
 @pytest.fixture(scope="module")

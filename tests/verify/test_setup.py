@@ -6,9 +6,10 @@ from envbuild.catalog.engine import Probe
 from envbuild.errors import InputError, Refusal
 from envbuild.hardware.detect import LocalGpu
 from envbuild.models.fetch import local_model
+from envbuild.models.ref import ModelRef
 from envbuild.stack.record import Support
+from envbuild.stack.targets import choose_archs, why_not_here
 from envbuild.verify.options import parse_options
-from envbuild.verify.targets import choose_archs, why_not_here
 from tests.support.serving import fake_record
 
 ARCHS = {"sm_90": Support(min_driver=580), "sm_120": Support(min_driver=595)}
@@ -30,7 +31,7 @@ def cards(catalog, *names):
     ],
 )
 def test_serve_args_are_split_as_meant(typed, words):
-    assert list(parse_options(serve_args=typed).serve_args) == words
+    assert list(parse_options(serve_args=typed).own.serve_args) == words
 
 
 @pytest.mark.parametrize(
@@ -75,16 +76,10 @@ def test_links_and_private_files_stay_readable_in_the_container(tmp_path):
     (folder / "config.json").write_text("{}")
     (folder / "config.json").chmod(0o644)
     folder.chmod(0o755)
-    model = local_model(str(folder))
+    model = local_model(ModelRef.parse(folder))
     assert (model.mounts(), model.reader()) == ({"/models/tuned": folder}, None)
     blob = tmp_path / "blob"
     blob.touch(0o600)
     (folder / "model.safetensors").symlink_to("../blob")
     assert model.mounts()["/models/tuned/model.safetensors"] == blob
     assert model.reader() == f"{blob.stat().st_uid}:{blob.stat().st_gid}"
-
-
-def test_a_model_is_a_folder_or_a_hub_id(tmp_path):
-    assert local_model("org/name@main") is None
-    with pytest.raises(InputError, match="neither a folder nor a hub id"):
-        local_model(str(tmp_path / "absent"))

@@ -13,6 +13,7 @@ from envbuild.errors import InputError, Refusal, SurroundingsError
 from envbuild.formats import to_json
 from envbuild.progress import SILENT
 from envbuild.publish.evidence import proof_of
+from envbuild.service.own import OwnSetup
 from envbuild.stack.installed import RECEIPT_FORMAT, Receipt, read_installed, receipt_file
 from envbuild.stack.report import read_reports
 from envbuild.verify import venv as venvs
@@ -97,9 +98,9 @@ def test_only_an_unchanged_image_is_spared_the_loaded_checks(installed, catalog,
     monkeypatch.setenv("ENVBUILD_CACHE_DIR", str(tmp_path))
     place = venvs.InVenv(installed)
 
-    def reused(reuse=True, **options):
+    def reused(reuse=True, **own):
         results = Results(["cpu"], catalog)
-        Runner(installed.record, place, VerifyOptions(**options), catalog, SILENT, results).load(
+        Runner(installed.record, place, VerifyOptions(own=OwnSetup(**own)), catalog, SILENT, results).load(
             ["cpu"], reuse
         )
         return results.checks[-1].name == "loaded-earlier", results.levels["cpu"]

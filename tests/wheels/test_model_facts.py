@@ -12,8 +12,8 @@ from envbuild.index.client import Index
 from envbuild.index.model_releases import reader_id, updated_history
 from envbuild.index.settings import IndexSettings
 from envbuild.matrix.select import Matrix
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.progress import SILENT
-from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.wheels.model_history import history_of, read_history, write_history
 from tests.support.index import LocalIndex
 from tests.support.wheel import build_wheel

@@ -12,7 +12,7 @@ from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.doctor.culprits import packages_in
 from envbuild.doctor.unknowns import with_unjudged_gpu_code
 from envbuild.logs.signatures import Match
-from envbuild.rules.models.knowledge import TRANSFORMERS
+from envbuild.models.knowledge import TRANSFORMERS
 from envbuild.rules.requirements import parse_all, requirements_of
 from envbuild.wheels.facts import Facts
 

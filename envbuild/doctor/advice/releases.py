@@ -13,7 +13,7 @@ from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.doctor.culprits import packages_in
 from envbuild.errors import did_you_mean
 from envbuild.logs.signatures import Match
-from envbuild.rules.models.knowledge import TRANSFORMERS
+from envbuild.models.knowledge import TRANSFORMERS
 
 
 def _range(releases: Sequence[str], package: str, case: Case) -> str:
@@ -65,8 +65,10 @@ def model_type(match: Match, case: Case) -> Advised | None:
         return Advised(replace(match.finding, remedy=remedy), Cure(engine_range=wanted))
     history = knowledge.history(TRANSFORMERS)
     hint = did_you_mean(name, history.table("model_types", history.releases[-1]))
-    remedy = f"No release up to {history.releases[-1]} has it.{hint} If the model brings its own code, "
-    return Advised(replace(match.finding, remedy=f"{remedy}pass --trust-remote-code."), None)
+    remedy = f"No release up to {history.releases[-1]} has it.{hint}"
+    if flag := case.options.flag("trust") if case.engine else "trust_remote_code=True":
+        remedy += f" If the model brings its own code, pass {flag}."
+    return Advised(replace(match.finding, remedy=remedy), None)
 
 
 def _not_the_listed_one(match: Match) -> Advised:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from envbuild.catalog.options import Role
 from envbuild.doctor.case import Advised, Case
 from envbuild.logs.signatures import Match
 
@@ -38,7 +39,7 @@ def _with_remedy(match: Match, remedy: str) -> Advised:
 
 
 def _parallel_sizes(sizes: Sequence[int], gpus: int, case: Case) -> str:
-    flag = next(iter(case.options.parallel), "a tensor-parallel size of")
+    flag = case.options.flag("split") or "a tensor-parallel size of"
     remedy = f"Use {flag} {_either(sizes)}."
     largest = max(size for size in sizes if gpus % size == 0)
     return f"{remedy} To use all {gpus} GPUs, run {gpus // largest} replicas or pipeline stages of {largest}."
@@ -66,25 +67,23 @@ def quantization_block(match: Match, case: Case) -> Advised | None:
 
 def _idle_gpus(case: Case) -> str:
     """A sentence if the command leaves GPUs unused, which is worth more than any tuning of one."""
-    environment, flags = case.environment, case.options.parallel
+    environment, flag = case.environment, case.options.flag("split")
     used, visible = case.parallel_size or 1, environment.gpu_count or 1
     is_split_otherwise = any(_OTHER_SPLIT.match(word) for word in environment.serve_args)
-    if not flags or not environment.serve_args or is_split_otherwise or visible < 2 * used:
+    if not flag or not environment.serve_args or is_split_otherwise or visible < 2 * used:
         return ""
     # Heads come in powers of two far more often than in threes or fives.
     size = 1 << visible.bit_length() - 1
-    return f"The command uses {used} of the {visible} GPUs; {flags[0]} {size} spreads the model over more. "
+    return f"The command uses {used} of the {visible} GPUs; {flag} {size} spreads the model over more. "
 
 
 def memory_share(match: Match, case: Case) -> Advised | None:
-    flags = case.options.memory_share
-    if not flags:
-        return None
-    return _with_remedy(match, _idle_gpus(case) + _larger_share(flags[0], match, case))
+    flag = case.options.flag("memory_share")
+    return _with_remedy(match, _idle_gpus(case) + _larger_share(flag, match, case)) if flag else None
 
 
 def _larger_share(flag: str, match: Match, case: Case) -> str:
-    share = _number(case.environment.option(case.options.memory_share))
+    share = _number(case.option("memory_share"))
     least = _number(match.groups.get("least"))
     more = "use more GPUs, or a quantised checkpoint"
     if (least or share or 0) >= _HIGHEST_SHARE:
@@ -101,9 +100,7 @@ def free_memory(match: Match, case: Case) -> Advised | None:
         return None
     remedy = f"Stop the processes that hold the other {total - free:.1f} GiB"
     if (share := math.floor(100 * free / total) / 100) >= 0.1:
-        remedy += (
-            f", or pass {next(iter(case.options.memory_share), '--gpu-memory-utilization')} {share:g} or less"
-        )
+        remedy += f", or pass {case.options.flag('memory_share') or 'a memory share of'} {share:g} or less"
     return _with_remedy(match, f"{remedy}.")
 
 
@@ -120,17 +117,17 @@ def out_of_memory(match: Match, case: Case) -> Advised | None:
         if others > total / 4:
             remedy = f"About {others:.0f} of the GPU's {total:g} GiB are not this process's tensors."
             return _with_remedy(match, f"{remedy} Stop the other processes on it; nvidia-smi lists them.")
-    options = case.options
-    if options.parallel and _was_loading_weights(match, case):
-        remedy = f"The weights alone do not fit: raise {options.parallel[0]}, or use a quantised checkpoint."
+    roles: tuple[Role, ...] = ("split", "memory_share", "batch", "context")
+    split, share, batch, context = map(case.options.flag, roles)
+    if split and _was_loading_weights(match, case):
+        remedy = f"The weights alone do not fit: raise {split}, or use a quantised checkpoint."
         return _with_remedy(match, _idle_gpus(case) + remedy)
-    if not (options.memory_share and options.batch and options.context and options.parallel):
+    if not (split and share and batch and context):
         return None
     return _with_remedy(
         match,
-        f"{_idle_gpus(case)}Stop other processes on the GPU, or lower {options.memory_share[0]}, "
-        f"{options.batch[0]} or {options.context[0]}. If the weights themselves do not fit, raise "
-        f"{options.parallel[0]}.",
+        f"{_idle_gpus(case)}Stop other processes on the GPU, or lower {share}, {batch} or {context}. "
+        f"If the weights themselves do not fit, raise {split}.",
     )
 
 

@@ -9,7 +9,6 @@ from itertools import pairwise
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.engine import Engine
 from envbuild.doctor.readers.claims import Claim, Reader, Trust
-from envbuild.doctor.vocabulary import load_vocabulary
 
 _MODEL_FLAGS = ("--model", "--model-path")
 _AFTER_THE_NAME = (
@@ -24,6 +23,7 @@ _MODEL_IN_CODE = re.compile(
 _AS_A_LIST = re.compile(r"""--model(?:-path)?["']?(?:,\s?|[ =]|\n- )["']?(?=[\w.-]{0,100}/)""")
 """In a Compose file or a pod, the options follow the image and no command."""
 _LONGEST = 4000
+_SIZES = ("split", "context", "memory_share")
 
 
 def _command_pattern(engine: Engine) -> str:
@@ -74,8 +74,8 @@ def _model(words: list[str]) -> str | None:
 def _keywords(text: str, catalog: Catalog) -> tuple[int, list[str]]:
     """The options that matter, from code such as `LLM(max_model_len=8)` or the arguments that a log lists."""
     asked = [option for a in catalog.advisories for option in (*a.when.serve_args, *a.when.without_flags)]
-    for engine in load_vocabulary(catalog).engines.values():
-        asked += (*engine.parallel, *engine.context, *engine.memory_share)
+    rows = (row for engine in catalog.engines for row in catalog.options(engine).rows)
+    asked += (flag for row in rows if row.role in _SIZES for flag in (row.flag, *row.aliases))
     at, words = 0, []
     for flag in sorted({option.split()[0] for option in asked if option.startswith("--")}):
         keyword = re.escape(flag.lstrip("-").replace("-", "_"))

@@ -1,4 +1,4 @@
-"""The activation script, the programs that it puts on PATH, and the line that serves a model."""
+"""The activation script, and the programs that it puts on PATH."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from envbuild.files import write_atomic
 from envbuild.hardware.arch import Arch
-from envbuild.image.run_line import EXAMPLE_MODEL
 from envbuild.stack.context import TEMPLATES
 from envbuild.stack.installed import Installed
 from envbuild.stack.quoting import checked, one_line
@@ -55,18 +54,3 @@ def write_activation(installed: Installed) -> None:
         program = (TEMPLATES / "ninja.py").read_text("utf-8").partition("\n")[2]
         write_atomic(installed.wrappers / "ninja", f"#!/usr/bin/env -S python -IS\n{program}")
         (installed.wrappers / "ninja").chmod(0o755)
-
-
-def serve_lines(installed: Installed, archs: Sequence[Arch] = ()) -> dict[str, list[Arch]]:
-    """Each distinct line with the architectures that it is for; by default, for all that the stack covers."""
-    record = installed.record
-    # In a container the run line decides who can connect. Here the server itself must keep to this machine.
-    command = ["127.0.0.1" if word == "0.0.0.0" else word for word in record.runtime.command]
-    command += [word.replace("{model}", EXAMPLE_MODEL) for word in record.runtime.model_args]
-    lines: dict[str, list[Arch]] = {}
-    for arch in archs or map(Arch.named, record.archs):
-        support = record.archs[str(arch)]
-        variables = [f"{name}={shlex.quote(value)}" for name, value in support.env.items()]
-        serve = " ".join([*variables, shlex.join([*command, *support.serve_args])])
-        lines.setdefault(f". {shlex.quote(str(installed.activate))} && {serve}", []).append(arch)
-    return lines

@@ -10,13 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from envbuild.service.lines import example_lines, shell_line
+from envbuild.service.lines import example_lines, shell_line
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.detect import detect
 from envbuild.image import wheelhouse
 from envbuild.image.venv import host, installer
-from envbuild.image.venv.activation import serve_lines, write_activation
+from envbuild.image.venv.activation import write_activation
 from envbuild.image.venv.damage import damaged_files
 from envbuild.image.venv.folder import check_ours, held, mark_as_ours, mend, move_in, scratch, write_receipt
 from envbuild.image.venv.users_files import edited, place_to_keep, rival_files, set_aside
@@ -103,7 +105,8 @@ def install(
     notes = (*host.missing_packages(record, catalog), *host.unserved_gpus(record, cards), *_notes(installed))
     if kept.exists():
         notes = (f"Files that you had added or changed were in the way, and are now in {kept}", *notes)
-    return Installation(installed, anew or bool(damaged), serve_lines(installed, archs or here), notes)
+    lines = example_lines(record, archs or here, catalog, lambda launch: shell_line(launch, installed.activate))
+    return Installation(installed, anew or bool(damaged), lines, notes)
 
 
 def _holds(receipt: Receipt, installed: Installed) -> bool:

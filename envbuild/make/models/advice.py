@@ -12,10 +12,10 @@ from envbuild.make.models.plan import ModelJudge, named
 from envbuild.make.outcome import NoSoundStack
 from envbuild.matrix.ladder import Step
 from envbuild.matrix.select import Matrix, choose
+from envbuild.models.knowledge import TRANSFORMERS
 from envbuild.resolve.request import Request
 from envbuild.rules.judge import waive
 from envbuild.rules.models.judge import judge_model
-from envbuild.rules.models.knowledge import TRANSFORMERS
 from envbuild.rules.models.support import releases_with
 from envbuild.rules.models.transformers import out_of_bounds
 from envbuild.rules.requirements import parse_all
@@ -30,8 +30,10 @@ def release_errors(judge: ModelJudge, request: Request, version: str) -> list[Fi
     """The errors, for all drivers, that a release shows before it is resolved."""
     target, found = request.target, []
     for model in request.models:
-        case = judge.of_release(model, request.engine, version, None if request.variant else target.platform)
-        findings = [*judge_model(model, case.subject, target.gpus, judge.knowledge).findings]
+        case = judge.cases.of_release(
+            model, request.engine, version, None if request.variant else target.platform
+        )
+        findings = [*judge_model(model, case.subject, target.gpus, judge.cases.knowledge).findings]
         if not overrides_transformers(request):
             findings += out_of_bounds(case)
         found += [named(f, model, request.models) for f in errors(waive(findings, request.inputs.allow))]
@@ -73,7 +75,7 @@ def _newer_driver(judge: ModelJudge, request: Request, passed_over: Sequence[Ste
 def _having(judge: ModelJudge, request: Request) -> list[str]:
     """The releases that implement every model themselves, newest first."""
     engine = request.engine
-    cases = (judge.of_release(model, engine, engine.oldest, None) for model in request.models)
+    cases = (judge.cases.of_release(model, engine, engine.oldest, None) for model in request.models)
     each = [set(releases_with(case, engine.package)) for case in cases]
     return sorted(set.intersection(*each), key=Version, reverse=True)
 
@@ -103,7 +105,7 @@ def _other_engines(judge: ModelJudge, request: Request, matrix: Matrix) -> Itera
     for ladders in matrix.all_ladders():
         if ladders.engine == request.engine.name or ladders.platform != target.platform:
             continue
-        other = replace(request, engine=judge.knowledge.catalog.engine(ladders.engine))
+        other = replace(request, engine=judge.cases.catalog.engine(ladders.engine))
         steps = [choose(ladders.archs.get(str(arch), ()), target.driver) for arch in target.archs]
         if all(
             step and not on_driver(release_errors(judge, other, step.version), target.driver)

@@ -10,12 +10,12 @@ from envbuild.index.model_releases import updated_history
 from envbuild.make.live import first_sound
 from envbuild.make.shipped import Answer
 from envbuild.matrix.ladder import Step
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.resolve.releases import Releases
 from envbuild.resolve.request import Request
 from envbuild.resolve.search import Search
 from envbuild.resolve.solve import unresolvable
 from envbuild.resolve.tools import SearchTools
-from envbuild.rules.models.knowledge import ModelKnowledge
 
 
 class LiveReleases:

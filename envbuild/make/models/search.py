@@ -21,8 +21,8 @@ from envbuild.make.models.plan import ModelJudge
 from envbuild.make.shipped import Answer
 from envbuild.matrix.ladder import Step
 from envbuild.matrix.select import Matrix
+from envbuild.models.knowledge import TRANSFORMERS
 from envbuild.resolve.request import Request
-from envbuild.rules.models.knowledge import TRANSFORMERS
 from envbuild.rules.models.needs import missing_requirements
 from envbuild.rules.models.support import releases_with
 from envbuild.rules.models.transformers import better_transformers
@@ -90,7 +90,7 @@ class ModelSearch:
         # The index client and the resolver take longer to import than a shipped answer takes in all.
         from envbuild.make.models.live import LiveReleases
 
-        return LiveReleases(self._tools(), self._judge.knowledge)
+        return LiveReleases(self._tools(), self._judge.cases.knowledge)
 
     def _versions(self) -> Iterator[str]:
         """Newest first, from the newest that is sound without a model."""
@@ -100,14 +100,16 @@ class ModelSearch:
             return
         newest = self._plain.sealed.record.version
         yield newest
-        for version in reversed(self._judge.knowledge.history(engine.package).releases):
+        for version in reversed(self._judge.cases.knowledge.history(engine.package).releases):
             if Version(engine.oldest) <= Version(version) < Version(newest) and request.allows(version):
                 yield version
 
     def _in_an_older_release(self, version: str) -> bool:
         """No older release's fallback to Transformers does better than a newer one's."""
         request = self._request
-        cases = [self._judge.of_release(model, request.engine, version, None) for model in request.models]
+        cases = [
+            self._judge.cases.of_release(model, request.engine, version, None) for model in request.models
+        ]
         firsts = [releases_with(case, request.engine.package)[:1] for case in cases]
         return all(first and Version(first[0]) < Version(version) for first in firsts)
 
@@ -122,7 +124,7 @@ class ModelSearch:
         request, target = self._request, self._request.target
         ladders = self._matrix.ladders(request.engine.name, target.platform)
         assert ladders
-        table = self._judge.knowledge.catalog.gpus
+        table = self._judge.cases.catalog.gpus
         steps = {arch: [s for s in ladder if s.version == version] for arch, ladder in ladders.archs.items()}
         for arch in map(str, target.archs):
             if steps.get(arch) and all(_rules_out(step, target.driver) for step in steps[arch]):
@@ -159,7 +161,7 @@ class ModelSearch:
         request, record = self._request, answer.sealed.record
         if answer.matrix_date is None and TRANSFORMERS in record.versions:
             self._live.read(TRANSFORMERS, record.versions[TRANSFORMERS])
-        cases = [self._judge.of_record(model, record) for model in request.models]
+        cases = [self._judge.cases.of_record(model, record) for model in request.models]
         extras = {line for case in cases for line in missing_requirements(case, request.target.archs)}
         constraints = {line for case in cases if (line := better_transformers(case))}
         if overrides_transformers(request):

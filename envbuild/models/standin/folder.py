@@ -16,6 +16,7 @@ from envbuild.models.config import LANGUAGE_KEYS, Config
 from envbuild.models.description import ModelDescription
 from envbuild.models.fetch import LocalModel
 from envbuild.models.load import describe_config, load_model
+from envbuild.models.ref import MODELS, ModelRef
 from envbuild.models.source import Source, open_source
 from envbuild.models.standin import tensors
 from envbuild.models.standin.cut import TOWER_KEYS, Cut, cut_config
@@ -51,12 +52,11 @@ def has_weights(folder: Path) -> bool:
     return any(path.stat().st_size > _LARGEST_POINTER for path in files)
 
 
-def write_dummy(model: str, folder: Path, needs_weights: bool) -> Dummy:
-    """`model` is a folder or a hub id. No weight of it is read or fetched, and none of its code is run."""
+def write_dummy(model: ModelRef, folder: Path, needs_weights: bool) -> Dummy:
+    """No weight of the model is read or fetched, and none of its code is run."""
     source, whole = open_source(model), load_model(model)
     cut = cut_config(whole.config, f"{source.name}/config.json")
-    name = source.folder.name if source.folder else source.name
-    target = folder / name
+    target = folder / model.inside.removeprefix(f"{MODELS}/")
     target.mkdir(parents=True)
     for file, size in source.sizes.items():
         if _SMALL_FILES.fullmatch(file) and size <= _LARGEST_SMALL_FILE:
@@ -74,7 +74,7 @@ def write_dummy(model: str, folder: Path, needs_weights: bool) -> Dummy:
     if "video" in whole.modalities:
         limits.append("no video was sent")
     brings_code = any(file.endswith(".py") for file in source.sizes) or bool(whole.code.unread)
-    local = LocalModel(target.resolve(), f"/models/{name}")
+    local = LocalModel(target.resolve(), model.inside)
     return Dummy(local, described, whole, media, tuple(limits), brings_code)
 
 

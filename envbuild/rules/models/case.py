@@ -11,10 +11,11 @@ from envbuild.catalog.conditions import version_matches
 from envbuild.catalog.engine import Engine
 from envbuild.catalog.model_data import ForModels, ModelData
 from envbuild.catalog.model_reading import Fact
+from envbuild.catalog.options import Options
 from envbuild.findings import Code, Finding, Severity
 from envbuild.hardware.arch import Arch
 from envbuild.models.description import ModelDescription
-from envbuild.rules.models.knowledge import TRANSFORMERS, ModelKnowledge, describe_releases
+from envbuild.models.knowledge import TRANSFORMERS, ModelKnowledge, describe_releases
 from envbuild.rules.subject import Subject
 
 Entry = TypeVar("Entry", bound=ForModels)
@@ -47,6 +48,10 @@ class ModelCase:
     @property
     def data(self) -> ModelData:
         return self.knowledge.data(self.engine.package)
+
+    @cached_property
+    def options(self) -> Options:
+        return self.knowledge.catalog.options(self.engine.name, self.version)
 
     @cached_property
     def was_read(self) -> bool:

@@ -9,9 +9,9 @@ from envbuild.findings import Finding
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
+from envbuild.models.knowledge import ModelKnowledge
 from envbuild.rules.models.case import ModelCase, Remark
 from envbuild.rules.models.kernels import kernel_remarks
-from envbuild.rules.models.knowledge import ModelKnowledge
 from envbuild.rules.models.memory import MemoryRule, Placement
 from envbuild.rules.models.needs import need_remarks
 from envbuild.rules.models.support import support_remarks

@@ -9,9 +9,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envbuild.hardware.arch import Arch
+from envbuild.models.knowledge import TRANSFORMERS
 from envbuild.models.weights import listed
 from envbuild.rules.models.case import ModelCase, Remark
-from envbuild.rules.models.knowledge import TRANSFORMERS
 from envbuild.rules.models.transformers import imports_run
 from envbuild.rules.requirements import requirements_of
 

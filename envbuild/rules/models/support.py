@@ -10,8 +10,8 @@ from packaging.version import Version
 from envbuild.errors import did_you_mean
 from envbuild.findings import Finding
 from envbuild.hardware.arch import Arch
+from envbuild.models.knowledge import TRANSFORMERS, describe_releases
 from envbuild.rules.models.case import ModelCase, Remark
-from envbuild.rules.models.knowledge import TRANSFORMERS, describe_releases
 
 
 def support_remarks(case: ModelCase, archs: Sequence[Arch]) -> Iterator[Remark]:
@@ -139,9 +139,9 @@ def _quantization(case: ModelCase, archs: Sequence[Arch]) -> Iterator[Remark]:
         return
     methods, history = case.table("quantizations"), case.knowledge.history(case.engine.package)
     names, name = _method_names(case, archs), _method(case, archs)
-    if case.data.serving.deprecated_flag and is_method_deprecated(case, archs):
+    if (flag := case.options.flag("deprecated_quantization")) and is_method_deprecated(case, archs):
         message = f"{case.release} has deprecated {name}, and refuses it unless told otherwise."
-        remedy = f"Start it with {case.data.serving.deprecated_flag}."
+        remedy = f"Start it with {flag}."
         yield case.finding("quantization-unsupported", "note", message, remedy)
     if not methods:
         yield f"Whether {case.release} loads {quantization.method} weights: its source lists no methods."

@@ -11,10 +11,10 @@ from packaging.version import Version
 from envbuild.catalog.conditions import version_matches
 from envbuild.findings import Finding
 from envbuild.models.description import Import
+from envbuild.models.knowledge import TRANSFORMERS
 from envbuild.models.weights import listed
 from envbuild.rules.advisories import advisory_findings, command_matches, packages_match
 from envbuild.rules.models.case import ModelCase, Remark
-from envbuild.rules.models.knowledge import TRANSFORMERS
 from envbuild.rules.models.support import falls_back_to_transformers, lacking_architecture
 
 

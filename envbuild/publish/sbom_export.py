@@ -1,23 +1,37 @@
-"""What an image holds beside its lock: from a report on it, or else by asking the image itself."""
+"""`export --format cyclonedx`. What an image holds beside its lock comes from a report, or from the image."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
 from envbuild.errors import SurroundingsError
+from envbuild.files import write_atomic
 from envbuild.image import daemon
 from envbuild.image.build import describe_image
-from envbuild.publish.export.chosen import ChosenImage
-from envbuild.publish.sbom import DescribedImage
+from envbuild.image.chosen import ChosenImage
+from envbuild.image.export import Exported
+from envbuild.progress import Progress
+from envbuild.publish.sbom import DescribedImage, not_listed, sbom
 from envbuild.stack.record import Record
-from envbuild.stack.report import Report
+from envbuild.stack.report import Report, read_reports
 from envbuild.verify.probe import inventory
 
 
-def describe(record: Record, image: ChosenImage | None, reports: Sequence[Report]) -> DescribedImage:
+def export_sbom(record: Record, image: ChosenImage | None, out: Path, progress: Progress) -> Exported:
+    described = _describe(record, image, read_reports(out, progress))
+    path = out / "exports" / record.name / "sbom.cdx.json"
+    write_atomic(path, sbom(record, described))
+    notes = [f"Not listed: {'; '.join(not_listed(record, described))}."]
+    if not described.inventory:
+        notes.append("The packages beside the lock are listed once the image is built here, or verified.")
+    return Exported((), tuple(notes), files=(path,), image=image.reference if image else None)
+
+
+def _describe(record: Record, image: ChosenImage | None, reports: Sequence[Report]) -> DescribedImage:
     """Nothing is pulled, so a pushed image has an inventory only once it has been verified."""
     if image is None:
         return DescribedImage()

@@ -77,13 +77,10 @@ def test_every_option_is_valid_and_text_stays_text(job):
         "--runtime-class",
         "nvidia",
     ]
-    [entry] = job("--gpu", "A100", *names, "--gpu-count", 4, "--model", "llama", "--serve-arg", hostile).json[
-        "jobs"
-    ]
-    batch, files = manifests(job, entry)
+    [entry] = job("--gpu", "A100", *names, "--model", "llama", "--serve-arg", hostile).json["jobs"]
+    _, files = manifests(job, entry)
     plan = json.loads(files["data"]["plan.json"])
     assert (plan["targets"][0]["args"], plan["serve"]["model"]) == ([hostile], "/models/llama")
-    assert batch["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "4"
     assert entry["name"] != job("--gpu", "A100").json["jobs"][0]["name"]
 
 
@@ -94,6 +91,7 @@ def test_every_option_is_valid_and_text_stays_text(job):
         (["--env", "HTTPS_PROXY=http://me:hunter2@proxy.example"], "good", 2, "--env-secret"),
         (["--env-secret", "HF_TOKEN=hunter2"], "good", 2, "the name of an object"),
         (["--model", "./llama"], "good", 2, "--model-claim"),
+        (["--model", "org/m", "--gpu-count", "4"], "good", 2, "serves on one device"),
         (["--gpu", "V100"], "good", 1, "does not run on sm_70"),
         ([], "other", 1, "was built from the stack 000000000000"),
         ([], "missing", 2, "has no image"),

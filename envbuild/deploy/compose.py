@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from envbuild.image.run_line import cache_volume
-from envbuild.publish.export.service import Rendered, Service, mounted_model
+from envbuild.deploy.deployment import Deployment, Rendered
+from envbuild.deploy.pods import Document, to_yaml
+from envbuild.service.lines import MODELS_VOLUME, SHARED_MEMORY, cache_volume
 from envbuild.stack.recipe import HF_HOME, USER, image_spec
-from envbuild.verify.pods import Document, to_yaml
 
 
 def _literal(text: str) -> str:
@@ -13,25 +13,27 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def render(service: Service) -> Rendered:
-    record, cluster = service.record, service.cluster
+def render(service: Deployment) -> Rendered:
+    record, cluster = service.launch.record, service.cluster
     health = image_spec(record).health_check
-    model, folder = mounted_model(service.model)
     # A named volume takes the image's permissions, and what a warm image has compiled.
     volumes = {
         "compiled": {"name": cache_volume(record, service.image.reference)},
-        "models": {"name": "envbuild-models"},
+        "models": {"name": MODELS_VOLUME},
     }
     mounts: list[str | Document] = [f"compiled:{USER.home}", f"models:{HF_HOME}"]
-    if folder:
+    for inside, path in service.launch.mounts.items():
         mounts.append(
-            {"type": "bind", "source": _literal(str(folder)), "target": _literal(model), "read_only": True}
+            {"type": "bind", "source": _literal(str(path)), "target": _literal(inside), "read_only": True}
         )
     server: Document = {
         "image": service.image.reference,
-        "command": [_literal(word) for word in service.arguments(model)],
+        "command": [_literal(word) for word in service.launch.image_arguments()],
         # A variable with no value is passed on from the shell that runs Compose.
-        "environment": {"HF_TOKEN": None, **{name: _literal(value) for name, value in service.env.items()}},
+        "environment": {
+            "HF_TOKEN": None,
+            **{name: _literal(value) for name, value in service.launch.env.items()},
+        },
         "ports": [f"127.0.0.1:{service.port}:{record.runtime.port}"],
         "volumes": mounts,
         "init": True,
@@ -45,14 +47,19 @@ def render(service: Service) -> Rendered:
             "start_period": f"{health.start_seconds}s",
         },
     }
+    if user := service.launch.user:
+        server["user"] = user
     if service.image.local:
         server["pull_policy"] = "never"
     if cluster.cpus:
         server["cpus"] = cluster.cpus
     if cluster.memory:
         server["mem_limit"] = f"{cluster.memory}g"
-    if service.gpus:
-        device = {"driver": "nvidia", "count": service.gpus, "capabilities": ["gpu"]}
-        server |= {"shm_size": "16g", "deploy": {"resources": {"reservations": {"devices": [device]}}}}
+    if service.launch.gpus:
+        device = {"driver": "nvidia", "count": service.launch.gpus, "capabilities": ["gpu"]}
+        server |= {
+            "shm_size": SHARED_MEMORY,
+            "deploy": {"resources": {"reservations": {"devices": [device]}}},
+        }
     text = to_yaml([{"name": service.name, "services": {"server": server}, "volumes": volumes}])
     return Rendered(text, ("docker compose --file {file} up --wait",))

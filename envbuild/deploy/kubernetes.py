@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from envbuild.deploy.deployment import Deployment, Rendered
+from envbuild.deploy.pods import Document, pod, to_yaml
 from envbuild.errors import InputError
-from envbuild.publish.export.service import Rendered, Service
 from envbuild.stack.recipe import HF_HOME, USER, image_spec
-from envbuild.verify.pods import Document, model_in_pod, pod, to_yaml
 
 _SECONDS_TO_PULL = 1800
 _PROBE_SECONDS = 10
@@ -17,50 +17,58 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def _container(service: Service) -> Document:
-    runtime, health = service.record.runtime, image_spec(service.record).health_check
+def _container(service: Deployment) -> Document:
+    runtime, health = service.launch.record.runtime, image_spec(service.launch.record).health_check
     probe = {
         "httpGet": {"path": runtime.health, "port": "http"},
         "periodSeconds": _PROBE_SECONDS,
         "timeoutSeconds": health.timeout_seconds,
     }
-    model = model_in_pod(service.model, service.cluster) or service.model
     container: Document = {
         "name": "server",
         "image": service.image.reference,
-        "args": [_literal(word) for word in service.arguments(model)],
+        "args": [_literal(word) for word in service.launch.image_arguments()],
         "ports": [{"name": "http", "containerPort": runtime.port}],
         "startupProbe": {**probe, "failureThreshold": health.start_seconds // _PROBE_SECONDS},
         "readinessProbe": {**probe, "failureThreshold": 3},
         # A busy server leaves the Service well before it is restarted.
         "livenessProbe": {**probe, "failureThreshold": 12},
     }
-    if service.env:
-        container["env"] = [{"name": name, "value": _literal(value)} for name, value in service.env.items()]
+    if service.launch.env:
+        container["env"] = [
+            {"name": name, "value": _literal(value)} for name, value in service.launch.env.items()
+        ]
     return container
 
 
-def _pod(service: Service) -> Document:
+def _pod(service: Deployment) -> Document:
     """Only the hub's cache is a volume. One over the home folder would hide what a warm image compiled."""
     claim = service.cluster.cache_claim
     cache: Document = {"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}}
+    launch, volumes = service.launch, {"cache": (HF_HOME, cache)}
     spec = pod(
-        service.record, service.arch, _container(service), {"cache": (HF_HOME, cache)}, service.cluster
+        launch.record,
+        launch.arch,
+        _container(service),
+        volumes,
+        service.cluster,
+        launch.gpus,
+        service.min_driver,
     )
     if claim:
         spec["securityContext"] |= {"fsGroup": USER.gid, "fsGroupChangePolicy": "OnRootMismatch"}
     return {**spec, "terminationGracePeriodSeconds": _SECONDS_TO_FINISH_REQUESTS}
 
 
-def render(service: Service) -> Rendered:
-    record = service.record
+def render(service: Deployment) -> Rendered:
+    record = service.launch.record
     if service.image.local:
         raise InputError(
             "no-image",
             "A cluster cannot pull from this machine's Docker. Publish the image, or pass --image REF.",
         )
     selector = {"app.kubernetes.io/name": record.engine, "app.kubernetes.io/instance": service.name}
-    labels = {**selector, "io.envbuild.gpu": str(service.arch)}
+    labels = {**selector, "io.envbuild.gpu": str(service.launch.arch)}
     metadata = {"name": service.name, "labels": labels, "annotations": {"io.envbuild.stack": record.name}}
     # No `replicas`: the default is one, and applying an upgrade then leaves a scaled Deployment as it is.
     deployment = {

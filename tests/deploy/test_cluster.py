@@ -7,8 +7,9 @@ import pytest
 
 from envbuild import api
 from envbuild.catalog.catalog import load_catalog
+from envbuild.deploy.job import Candidate, steps_for, write_job
+from envbuild.deploy.pods import Cluster
 from envbuild.stack.store import find_stack
-from envbuild.verify.job import Candidate, Cluster, steps_for, write_job
 from envbuild.verify.options import VerifyOptions
 from tests.support.cluster import control_plane, eventually
 from tests.support.demo_matrix import IMAGE_ID, NEW, OLD, write_matrix

@@ -13,7 +13,8 @@ import yaml
 from msgspec.structs import replace
 
 from envbuild import api
-from envbuild.models.fetch import DEFAULT_MODEL, fetch_model
+from envbuild.models.fetch import fetch_model
+from envbuild.models.ref import PINNED_EXAMPLE
 from envbuild.progress import SILENT
 from envbuild.stack.recipe import USER
 from envbuild.stack.record import Compat, Stack
@@ -147,7 +148,7 @@ def test_the_published_image_is_the_default_and_an_edit_is_kept(stack, tmp_path)
         REFERENCE,
         ["demo-sm70", "demo-sm80"],
     )
-    assert exported.notes[0].endswith("only `rehearsed` for sm_80.")
+    assert any(note.endswith("only `rehearsed` for sm_80.") for note in exported.notes)
     exported.files[1].write_text("mine")
     with pytest.raises(api.InputError, match="--force"):
         api.export(stack, format="kubernetes", out=tmp_path)
@@ -196,7 +197,7 @@ def test_the_document_can_be_piped(stack, tmp_path):
 @pytest.fixture
 def model(tmp_path):
     folder = tmp_path / "SmolLM2"
-    subprocess.run(["cp", "-RL", fetch_model(DEFAULT_MODEL, SILENT).folder, folder], check=True)
+    subprocess.run(["cp", "-RL", fetch_model(PINNED_EXAMPLE, SILENT).folder, folder], check=True)
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     return folder
 

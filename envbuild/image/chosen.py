@@ -8,11 +8,11 @@ from pathlib import Path
 
 from envbuild.errors import InputError, Refusal, SurroundingsError
 from envbuild.image import daemon
+from envbuild.image.image_list import Image, read_image_list
 from envbuild.image.options import image_tag
 from envbuild.image.source import remote_source
 from envbuild.oci.reference import names_a_registry, parse_image
 from envbuild.progress import Progress
-from envbuild.publish.image_list import Image, read_image_list
 from envbuild.stack.context import STACK_ID_LABEL
 from envbuild.stack.record import Record
 from envbuild.stack.report import Level

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import shlex
 
+from envbuild.deploy.deployment import Deployment, Rendered
 from envbuild.errors import InputError
-from envbuild.publish.export.service import Rendered, Service, mounted_model
+from envbuild.service.lines import bind_mount
 from envbuild.stack.recipe import HF_HOME, USER
 
 
-def _source(service: Service) -> str:
+def _source(service: Deployment) -> str:
     local = service.image.local
     if local is None:
         return f"docker://{service.image.reference}"
@@ -20,33 +21,31 @@ def _source(service: Service) -> str:
     return f"docker-daemon:{local.tags[0]}"
 
 
-def _header(service: Service) -> list[str]:
-    cpus, memory = service.cluster.limited(service.gpus)
+def _header(service: Deployment) -> list[str]:
+    cpus, memory = service.cluster.limited(service.launch.gpus)
     options = [f"--job-name={service.name}", f"--cpus-per-task={cpus}", f"--mem={memory}G"]
-    if service.gpus:
-        options.append(f"--gres=gpu:{service.gpus}")
+    if service.launch.gpus:
+        options.append(f"--gres=gpu:{service.launch.gpus}")
     lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in options)]
-    if service.gpus and (driver := service.record.archs[str(service.arch)].min_driver):
-        lines.append(f"# For {service.arch} with driver {driver} or newer: give sbatch such a --partition.")
+    if service.launch.gpus and (driver := service.min_driver):
+        lines.append(
+            f"# For {service.launch.arch} with driver {driver} or newer: give sbatch such a --partition."
+        )
     return lines
 
 
-def render(service: Service) -> Rendered:
-    record = service.record
+def render(service: Deployment) -> Rendered:
+    record = service.launch.record
     digest = service.image.reference.rpartition(":")[2][:12]
     sif = f"{record.name}-{digest}.sif"
-    model, folder = mounted_model(service.model)
-    arguments = service.arguments(model)
-    if service.port != record.runtime.port:
-        arguments += ["--port", str(service.port)]
+    arguments = service.launch.image_arguments(service.port)
     # The user's own home, variables and shell must not reach the engine: they bring other Python packages.
     flags = ["--cleanenv", "--no-eval", f'--home "$home:{USER.home}"', f'--bind "$models:{HF_HOME}"']
-    if service.gpus:
+    if service.launch.gpus:
         flags.insert(0, "--nv")
-    if folder:
-        if {",", ":", '"'} & set(str(folder)):
-            raise InputError("bad-model", f"Apptainer cannot mount {folder}: it has a comma, colon or quote.")
-        flags.append(shlex.join(["--bind", f"{folder}:{model}:ro"]))
+    flags += [
+        shlex.join(["--mount", bind_mount(path, inside)]) for inside, path in service.launch.mounts.items()
+    ]
     lines = [
         *_header(service),
         "set -euo pipefail",
@@ -63,7 +62,7 @@ def render(service: Service) -> Rendered:
         "for name in HF_TOKEN HF_HUB_OFFLINE HF_ENDPOINT CUDA_VISIBLE_DEVICES; do",
         '  if [[ -v $name ]]; then export "APPTAINERENV_$name=${!name}"; fi',
         "done",
-        *(f"export APPTAINERENV_{name}={shlex.quote(value)}" for name, value in service.env.items()),
+        *(f"export APPTAINERENV_{name}={shlex.quote(value)}" for name, value in service.launch.env.items()),
         f"exec apptainer run {' '.join(flags)} \\",
         f'  "$sif" {shlex.join(arguments)}',
     ]

@@ -13,35 +13,35 @@ import msgspec
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
+from envbuild.deploy.pods import Cluster, Document, model_in_pod, pod, smallest_card, to_yaml
 from envbuild.errors import InputError
 from envbuild.files import write_atomic
 from envbuild.hardware.arch import CPU, Arch
+from envbuild.hardware.gpus import Gpu
 from envbuild.image.bases import base_of
 from envbuild.image.source import remote_source
-from envbuild.models.fetch import DEFAULT_MODEL
+from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
 from envbuild.progress import Progress
 from envbuild.redact import redact
 from envbuild.secret import find_secrets, refuse_secrets
-from envbuild.simulator.choice import gpus_to_simulate, machine_for
+from envbuild.service.launch import Launch
+from envbuild.service.service import try_to_describe
+from envbuild.simulator.choice import machine_for
 from envbuild.simulator.machine import Machine
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check, Level, Report
 from envbuild.stack.store import find_stack
 from envbuild.verify.options import VerifyOptions
+from envbuild.verify.place import jobs_that_fit
 from envbuild.verify.plans import Planner
-from envbuild.verify.pods import Cluster, Document, model_in_pod, pod, to_yaml
 from envbuild.verify.probe.events import Started
 from envbuild.verify.probe.plan import Plan
 from envbuild.verify.program import program_source
 from envbuild.verify.results import parse_event, report_from
-from envbuild.verify.targets import choose_archs
-
-__all__ = ["Cluster", "find_candidate", "read_job_log", "steps_for", "write_job"]
 
 LARGEST_LOG = 32 << 20
 _CHECKS = "/envbuild"
 _SECONDS_TO_SCHEDULE_AND_PULL = 3600
-_GIB_FOR_A_COMPILER = 4
 
 
 @dataclass(frozen=True)
@@ -77,49 +77,48 @@ class _Subject(msgspec.Struct, frozen=True):
     simulated: Machine | None = None
 
 
-def _simulated(
-    record: Record, arch: str, options: VerifyOptions, count: int, catalog: Catalog
-) -> Machine | None:
+def _simulated(launch: Launch, options: VerifyOptions, catalog: Catalog) -> Machine | None:
     """A CPU needs no simulator, so there a rehearsal is the real thing."""
-    if options.require != "rehearsed" or arch == "cpu":
+    if options.require != "rehearsed" or launch.arch.is_cpu:
         return None
-    archs = choose_archs(record, options.gpus, [], catalog.gpus)
-    gpu = gpus_to_simulate(archs, options.gpus, catalog)[arch]
-    machine = machine_for(record, gpu, catalog.cuda.parse_driver(options.driver), catalog, count)
+    driver = catalog.cuda.parse_driver(options.driver)
+    machine = machine_for(launch.record, launch.service.gpu, driver, catalog, launch.gpus)
     if machine is None:
         raise InputError(
-            "bad-gpu", f"The simulator knows no card of {arch}. An overlay's cards.toml can describe one."
+            "bad-gpu",
+            f"The simulator knows no card of {launch.arch}. An overlay's cards.toml can describe one.",
         )
     return machine
 
 
-def _plan(planner: Planner, arch: str, machine: Machine | None, cluster: Cluster) -> Plan:
+def _plan(
+    planner: Planner, launch: Launch, model: ModelRef, machine: Machine | None, cluster: Cluster
+) -> Plan:
     """Every level up to the required one, in a single run."""
+    loading = planner.loading([str(launch.arch)])
     if planner.options.require == "loaded":
-        return planner.loading([arch])
-    if machine is None:
-        return planner.both_levels(arch)
+        return loading
     cpus, memory = cluster.requested(gpus=0)
-    compile_jobs = max(1, min(cpus, memory // _GIB_FOR_A_COMPILER))
-    plan = planner.rehearsing(arch, planner.options.model or DEFAULT_MODEL, machine, compile_jobs)
-    return dataclasses.replace(plan, contents=planner.loading([arch]).contents)
+    jobs = jobs_that_fit(cpus, memory << 30)
+    plan = planner.rehearsing(launch, model, machine, jobs) if machine else planner.serving(launch, model)
+    return dataclasses.replace(plan, contents=loading.contents)
 
 
 def _files(
-    record: Record,
-    arch: str,
-    candidate: Candidate,
-    options: VerifyOptions,
-    cluster: Cluster,
-    catalog: Catalog,
-) -> dict[str, str]:
-    options = dataclasses.replace(options, model=model_in_pod(options.model, cluster))
+    record: Record, gpu: Gpu, candidate: Candidate, options: VerifyOptions, cluster: Cluster, catalog: Catalog
+) -> tuple[dict[str, str], int]:
+    """The program with its plan, and the number of cards that the server takes."""
+    model = model_in_pod(options.model, cluster)
+    options = dataclasses.replace(options, model=str(model) if model else None)
     planner = Planner(record, options, candidate.image_id, candidate.entry_point, catalog)
-    machine = _simulated(record, arch, options, cluster.gpu_count, catalog)
-    plan = dataclasses.asdict(_plan(planner, arch, machine, cluster))
+    is_read = model and not cluster.model_claim and options.require != "loaded"
+    described = try_to_describe(model)[0] if model and is_read else None
+    launch = planner.launch(gpu if model else dataclasses.replace(gpu, count=None), described)
+    machine = _simulated(launch, options, catalog)
+    plan = dataclasses.asdict(_plan(planner, launch, model or PINNED_EXAMPLE, machine, cluster))
     outline = machine and dataclasses.replace(machine, driver_api={}, host_kernels=[])
     plan["subject"] |= msgspec.to_builtins(_Subject(record.name, candidate, options.require, outline))
-    return {"plan.json": json.dumps(plan), "program.py": program_source()}
+    return {"plan.json": json.dumps(plan), "program.py": program_source()}, launch.gpus
 
 
 def _documents(
@@ -139,7 +138,14 @@ def _documents(
     if node.is_cpu:
         # Where NVIDIA's is the default runtime, the image's own value would bring in every card.
         container["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
-    spec = pod(record, node, container, {"checks": (_CHECKS, {"configMap": {"name": name}})}, cluster)
+    spec = pod(
+        record,
+        node,
+        container,
+        {"checks": (_CHECKS, {"configMap": {"name": name}})},
+        cluster,
+        cluster.gpu_count or 1,
+    )
     job = {
         "backoffLimit": 0,
         "activeDeadlineSeconds": int(options.timeout) + _SECONDS_TO_SCHEDULE_AND_PULL,
@@ -161,9 +167,11 @@ def write_job(
     catalog: Catalog,
 ) -> Path:
     """A file for `kubectl apply` under `out`/jobs, named after the Job."""
-    refuse_secrets(find_secrets(options.env, options.serve_args, options.model), "Use --env-secret.")
-    files = _files(record, arch, candidate, options, cluster, catalog)
-    documents = _documents(record, arch, candidate.reference, files, options, cluster)
+    refuse_secrets(find_secrets(options.own.env, options.own.serve_args, options.model), "Use --env-secret.")
+    gpu = smallest_card(arch, catalog.gpus.parse_all(options.gpus), cluster, catalog)
+    files, gpus = _files(record, gpu, candidate, options, cluster, catalog)
+    sized = dataclasses.replace(cluster, gpu_count=max(gpus, 1))
+    documents = _documents(record, arch, candidate.reference, files, options, sized)
     path = out / "jobs" / f"{documents[0]['metadata']['name']}.yaml"
     write_atomic(path, to_yaml(documents))
     return path

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
 
+from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError
 from envbuild.hardware.arch import Arch
+from envbuild.hardware.gpus import Gpu
 from envbuild.image.daemon import DOCKER_PLATFORMS
+from envbuild.models.ref import MODELS, ModelRef
 from envbuild.stack.record import Record
 
 Document = dict[str, Any]
 Volumes = Mapping[str, tuple[str, Document]]
 """By name: where each is mounted, and its source."""
 
-MODELS = "/models"
 _GPU = "nvidia.com/gpu"
 # GPU Feature Discovery has renamed this label, and clusters run either version.
 _DRIVER_LABELS = ("nvidia.com/cuda.driver-version.major", "nvidia.com/cuda.driver.major")
@@ -33,7 +35,7 @@ _REQUESTED_GIB, _MOST_GIB = 8, 32
 class Cluster:
     """The size of a pod, and the names of things in the user's cluster. `memory` is in GiB."""
 
-    gpu_count: int = 1
+    gpu_count: int | None = None
     runtime_class: str | None = None
     pull_secret: str | None = None
     env_secret: str | None = None
@@ -78,17 +80,27 @@ def _quantities(cpus: int, memory: int) -> Document:
     return {"cpu": str(cpus), "memory": f"{memory}Gi"}
 
 
-def model_in_pod(model: str | None, cluster: Cluster) -> str | None:
+def model_in_pod(model: str | None, cluster: Cluster) -> ModelRef | None:
+    """A model on a claim is named by its path in the pod."""
     if cluster.model_claim is not None:
-        return str(PurePosixPath(MODELS, (model or "").lstrip("/")))
-    if model and model.startswith(("/", ".", "~")):
+        return ModelRef(str(PurePosixPath(MODELS, (model or "").lstrip("/"))))
+    ref = None if model is None else ModelRef.parse(model, elsewhere=True)
+    if ref and ref.folder:
         raise InputError(
             "usage", "A pod cannot see this machine's folders. Name a hub id, or add --model-claim."
         )
-    return model
+    return ref
 
 
-def _placement(record: Record, arch: Arch) -> Document:
+def smallest_card(arch: str, named: Iterable[Gpu], cluster: Cluster, catalog: Catalog) -> Gpu:
+    """A file is for an architecture, so what it starts must fit the smallest machine that was named."""
+    cards = [replace(gpu, count=cluster.gpu_count or gpu.count) for gpu in named if str(gpu.arch) == arch]
+    sized = [card for card in cards if card.memory_mib] or cards
+    whole = replace(catalog.gpus.of_arch(Arch.named(arch)), count=cluster.gpu_count)
+    return min(sized, key=lambda card: (card.memory_mib or 0, card.count or 0), default=whole)
+
+
+def _placement(record: Record, arch: Arch, min_driver: int) -> Document:
     selector = {"kubernetes.io/arch": DOCKER_PLATFORMS[record.platform].removeprefix("linux/")}
     if arch.is_cpu:
         return {"nodeSelector": selector}
@@ -99,14 +111,18 @@ def _placement(record: Record, arch: Arch) -> Document:
     }
     support = record.archs[str(arch)]
     bounds = {}
-    if support.min_driver:
-        bounds["Gt"] = support.min_driver - 1
+    if least := max(support.min_driver or 0, min_driver):
+        bounds["Gt"] = least - 1
     if support.max_driver:
         bounds["Lt"] = support.max_driver + 1
     if bounds:
         choices = [_within(label, bounds) for label in _DRIVER_LABELS]
         # A node's labels tell its architecture, so only branches that suit all of its cards count.
-        if older := record.compat and record.compat.drivers.get(str(arch)):
+        if (
+            older := record.compat
+            and least <= record.compat.stands_for
+            and record.compat.drivers.get(str(arch))
+        ):
             branches = list(map(str, older))
             choices += [[{"key": label, "operator": "In", "values": branches}] for label in _DRIVER_LABELS]
         terms = [{"matchExpressions": expressions} for expressions in choices]
@@ -121,7 +137,15 @@ def _within(label: str, bounds: Mapping[str, int]) -> list[Document]:
     ]
 
 
-def pod(record: Record, node: Arch, own: Document, own_volumes: Volumes, cluster: Cluster) -> Document:
+def pod(
+    record: Record,
+    node: Arch,
+    own: Document,
+    own_volumes: Volumes,
+    cluster: Cluster,
+    gpus: int,
+    min_driver: int = 0,
+) -> Document:
     """A pod that the `restricted` policy admits, around the container `own`, for a node of that kind."""
     volumes = {**own_volumes, "shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}})}
     if cluster.model_claim:
@@ -129,14 +153,14 @@ def pod(record: Record, node: Arch, own: Document, own_volumes: Volumes, cluster
         volumes["models"] = (MODELS, {"persistentVolumeClaim": claim})
     container = {
         **own,
-        "resources": cluster.resources(0 if node.is_cpu else cluster.gpu_count),
+        "resources": cluster.resources(0 if node.is_cpu else gpus),
         "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     if cluster.env_secret:
         container["envFrom"] = [{"secretRef": {"name": cluster.env_secret}}]
     spec = {
-        **_placement(record, node),
+        **_placement(record, node, min_driver),
         "automountServiceAccountToken": False,
         # A Service named vllm would otherwise set VLLM_PORT to a URL, which stops the server.
         "enableServiceLinks": False,

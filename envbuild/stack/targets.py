@@ -1,4 +1,4 @@
-"""Which architectures a verification is about, and which of them this machine can serve on."""
+"""Which architectures of a stack a command is about, and which of them this machine can serve on."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from envbuild.errors import Refusal
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.detect import LocalGpu
 from envbuild.hardware.gpus import GpuTable
-from envbuild.simulator.choice import through_compat
 from envbuild.stack.record import Record
+from envbuild.stack.serves import through_compat
 
 
 def choose_archs(

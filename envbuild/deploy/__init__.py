@@ -1,0 +1,1 @@
+"""Files that run an image elsewhere: Compose, Kubernetes, Apptainer, and the verifying Job."""

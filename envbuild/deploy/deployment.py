@@ -1,0 +1,30 @@
+"""A Launch with what a platform needs beside it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from envbuild.deploy.pods import Cluster
+from envbuild.image.chosen import ChosenImage
+from envbuild.service.launch import Launch
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Clients connect to `port`."""
+
+    name: str
+    launch: Launch
+    image: ChosenImage
+    port: int
+    cluster: Cluster
+    min_driver: int
+    """That of the stack, or the later one that the model's kernels need. 0 on a CPU."""
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """A file's text, and the shell lines that start it. `{file}` in those stands for its path."""
+
+    text: str
+    commands: tuple[str, ...]

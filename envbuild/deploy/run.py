@@ -1,0 +1,193 @@
+"""`export` of services: for each model and architecture, a file under exports/ that runs the image."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from envbuild.catalog.catalog import Catalog
+from envbuild.deploy import apptainer, compose, kubernetes
+from envbuild.deploy.deployment import Deployment
+from envbuild.deploy.pods import Cluster, model_in_pod, smallest_card
+from envbuild.errors import InputError
+from envbuild.files import write_atomic
+from envbuild.findings import Unsound, errors, min_driver, on_driver
+from envbuild.hardware.gpus import Gpu
+from envbuild.image.chosen import ChosenImage
+from envbuild.image.export import Exported, refuse_to_overwrite
+from envbuild.models.ref import EXAMPLE, ModelRef
+from envbuild.rules.models.judge import ModelVerdict
+from envbuild.secret import find_secrets, refuse_secrets
+from envbuild.service.cases import ModelCases
+from envbuild.service.judge import judge_launch
+from envbuild.service.launch import Launch
+from envbuild.service.own import OwnSetup
+from envbuild.service.plan import plan_launch
+from envbuild.service.service import Service, try_to_describe
+from envbuild.stack.record import Record, Support
+from envbuild.stack.targets import choose_archs
+
+Format = Literal["compose", "kubernetes", "apptainer"]
+
+_PLATFORMS = {
+    "compose": (compose.render, "compose.yaml"),
+    "kubernetes": (kubernetes.render, "kubernetes.yaml"),
+    "apptainer": (apptainer.render, "sbatch"),
+}
+_SERVICE_NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
+_HIGHEST_PORT = 65535
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    own: OwnSetup = field(default_factory=OwnSetup)
+    cluster: Cluster = field(default_factory=Cluster)
+    name: str | None = None
+    port: int | None = None
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A model as the user wrote it, and its cards. With none, those that the image was published for."""
+
+    model: str | None
+    gpus: tuple[Gpu, ...] = ()
+    names_service: bool = False
+    """Whether the service is called after the model, as one of a fleet's models is."""
+
+
+def check_export(form: Format, wishes: Sequence[Wish], options: ExportOptions) -> None:
+    """What is wrong with the options alone, which is quick to find."""
+    own, cluster = options.own, options.cluster
+    remedy = "Use --env-secret." if form == "kubernetes" else "HF_TOKEN is passed on when the service starts."
+    for wish in wishes:
+        refuse_secrets(find_secrets(own.env, own.serve_args, wish.model), remedy)
+    of_pods = (
+        cluster.runtime_class,
+        cluster.pull_secret,
+        cluster.env_secret,
+        cluster.model_claim,
+        cluster.cache_claim,
+    )
+    if form != "kubernetes" and any(of_pods):
+        raise InputError("usage", "Claims, Secrets and runtime classes are for --format kubernetes.")
+    if options.name is not None and not _SERVICE_NAME.fullmatch(options.name):
+        raise InputError(
+            "usage", "--name takes up to 63 lower-case letters, digits and dashes, a letter first."
+        )
+    if options.port is not None and not 0 < options.port <= _HIGHEST_PORT:
+        raise InputError("usage", f"--port takes a number from 1 to {_HIGHEST_PORT}.")
+
+
+def export_services(
+    record: Record,
+    image: ChosenImage,
+    form: Format,
+    wishes: Sequence[Wish],
+    options: ExportOptions,
+    out: Path,
+    catalog: Catalog,
+) -> Exported:
+    """Nothing is written unless every service is sound."""
+    render, suffix = _PLATFORMS[form]
+    cases, notes, rendered = ModelCases(catalog), [], {}
+    for wish in wishes:
+        for deployment, remarks in _deployments(record, image, form, wish, options, cases):
+            path = out / "exports" / record.name / f"{deployment.name}.{suffix}"
+            if path in rendered:
+                raise InputError(
+                    "usage", f"Two models would get the name {deployment.name}. Export each with --name."
+                )
+            rendered[path] = render(deployment)
+            notes += remarks
+    if not options.force:
+        for path, document in rendered.items():
+            refuse_to_overwrite(path, document.text)
+    commands = []
+    for path, document in rendered.items():
+        write_atomic(path, document.text)
+        commands += [line.replace("{file}", shlex.quote(str(path))) for line in document.commands]
+    return Exported(
+        tuple(dict.fromkeys(commands)),
+        tuple(dict.fromkeys(notes)),
+        files=tuple(rendered),
+        image=image.reference,
+    )
+
+
+def _deployments(
+    record: Record, image: ChosenImage, form: Format, wish: Wish, options: ExportOptions, cases: ModelCases
+) -> Iterator[tuple[Deployment, list[str]]]:
+    """One for each architecture, with what the user must know of it."""
+    catalog, cluster = cases.catalog, options.cluster
+    model = _model(wish, form, cluster)
+    is_judged = model is not None and not record.inputs.entrypoint
+    described, why_not = (
+        try_to_describe(model) if model and is_judged and not cluster.model_claim else (None, None)
+    )
+    archs = choose_archs(record, [str(gpu.arch) for gpu in wish.gpus] or list(image.levels), [], catalog.gpus)
+    for arch in archs:
+        gpu = smallest_card(arch, wish.gpus, cluster, catalog)
+        launch = plan_launch(Service(gpu, model or EXAMPLE, described, options.own), record, cases)
+        verdict = _judged(launch, cases) if is_judged else ModelVerdict((), ())
+        driver = max(min_driver(verdict.findings) or 0, record.archs.get(arch, Support()).min_driver or 0)
+        notes = [*_of_image(record, image, arch), *_of_model(verdict, driver, why_not)]
+        if model is None and not record.inputs.entrypoint:
+            notes.append(f"It serves the example model {EXAMPLE}. --model names yours.")
+        name = _name(launch, wish, options, len(archs) > 1)
+        yield Deployment(name, launch, image, options.port or launch.port, cluster, driver), notes
+
+
+def _model(wish: Wish, form: Format, cluster: Cluster) -> ModelRef | None:
+    if form == "kubernetes":
+        return model_in_pod(wish.model, cluster)
+    return None if wish.model is None else ModelRef.parse(wish.model, elsewhere=True)
+
+
+def _name(launch: Launch, wish: Wish, options: ExportOptions, is_one_of_several: bool) -> str:
+    """It outlives an upgrade, so that the new file replaces the running service."""
+    if options.name and not is_one_of_several:
+        return options.name
+    name = options.name or launch.record.engine
+    if wish.names_service:
+        name += f"-{launch.service.model.name.rpartition('/')[2]}"
+    return re.sub(r"[^a-z0-9]+", "-", f"{name[:50]}-{str(launch.arch).replace('_', '')}".lower())
+
+
+def _judged(launch: Launch, cases: ModelCases) -> ModelVerdict:
+    """What `make` would say of the model on this stack. Raises where it would refuse."""
+    record, service = launch.record, launch.service
+    if launch.loses_revision:
+        raise InputError("bad-model", f"{record.engine} takes no revision. Download it, and name the folder.")
+    verdict = judge_launch(launch, cases)
+    if grave := errors(on_driver(verdict.findings, None)):
+        raise Unsound(
+            f"{record.name} cannot serve {service.model.name} on {service.gpu.label}. "
+            f"{grave[0].message} {grave[0].remedy} `envbuild make --model` looks for a stack that can.",
+            grave,
+        )
+    launch.refuse_without_consent()
+    return verdict
+
+
+def _of_model(verdict: ModelVerdict, driver: int, why_not_read: str | None) -> Iterator[str]:
+    for finding in on_driver(verdict.findings, driver):
+        yield f"{finding.message} {finding.remedy}".strip()
+    for sentence in verdict.not_judged:
+        yield f"Not judged: {sentence} {why_not_read or ''}".strip()
+
+
+def _of_image(record: Record, image: ChosenImage, arch: str) -> Iterator[str]:
+    if image.image_id is None:
+        yield f"It was not checked that {image.reference} is an image of {record.name}."
+    if (level := image.levels.get(arch)) != "served":
+        state = f"only `{level}`" if level else "not published"
+        yield f"By the catalogue, this image is {state} for {arch}."
+    if record.inputs.entrypoint:
+        where = f"port {record.runtime.port} and {record.runtime.health}"
+        yield f"The image starts your own command. It gets no model, and must answer on {where}."

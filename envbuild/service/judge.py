@@ -1,0 +1,48 @@
+"""What the rules say of a Launch."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from envbuild.findings import Finding
+from envbuild.rules.advisories import advisory_findings
+from envbuild.rules.judge import waive
+from envbuild.rules.models.case import ModelCase
+from envbuild.rules.models.judge import ModelVerdict, judge_model
+from envbuild.service.cases import ModelCases
+from envbuild.service.launch import Launch
+from envbuild.service.plan import cards_of, case_of
+
+
+def judge_launch(launch: Launch, cases: ModelCases) -> ModelVerdict:
+    """The findings hold for all drivers."""
+    service, record = launch.service, launch.record
+    case = case_of(service, record, cases)
+    if case is None:
+        return ModelVerdict((), (f"Whether {record.engine} has {service.model.name}, and whether it fits.",))
+    cards = cards_of(service, launch.options)
+    verdict = judge_model(case.model, case.subject, [cards], cases.knowledge, record.runtime.has_nvcc)
+    found = [*verdict.findings, *_advisories(launch, case), *_of_what_runs(launch, case)]
+    return ModelVerdict(tuple(waive(found, record.inputs.allow)), verdict.not_judged)
+
+
+def _advisories(launch: Launch, case: ModelCase) -> list[Finding]:
+    """Those that the model's name or its flags bring on."""
+    catalog = case.knowledge.catalog
+    of_runs = {a.id for a in catalog.advisories if a.when.model or a.when.serve_args}
+    run = replace(case.subject, serve_args=launch.flags, model=case.model.name)
+    return [f for f in advisory_findings(run, [launch.service.gpu], catalog) if f.advisory in of_runs]
+
+
+def _of_what_runs(launch: Launch, case: ModelCase) -> list[Finding]:
+    remarks, name, flag = [], case.model.name, launch.options.flag("trust")
+    if launch.loses_revision:
+        message = f"{case.release} has no flag for a revision, so it will serve the model's newest."
+        remarks.append((message, "Download that revision to a folder."))
+    if launch.lacks_consent and flag:
+        message = f"{name} brings Python code, and the server does not start unless {flag} lets it run that."
+        remarks.append((message, "Read that code. Then pass --trust-remote-code, and the line has the flag."))
+    elif launch.runs_own_code:
+        message = f"The server will run Python code that comes with {name}."
+        remarks.append((message, "Read that code, and serve a folder or a revision that you have read."))
+    return [case.finding("advisory", "warning", *remark) for remark in remarks]

@@ -1,0 +1,120 @@
+"""A Launch: what starts a Service on one stack. Whatever starts or writes a server only renders it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envbuild.catalog.options import Options, Role
+from envbuild.errors import InputError
+from envbuild.hardware.arch import Arch
+from envbuild.models.fetch import LocalModel
+from envbuild.service.service import Service
+from envbuild.stack.record import Record
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Launch:
+    service: Service
+    record: Record
+    options: Options
+    chosen: tuple[str, ...]
+    """The flags that the stack, the cards and the model call for."""
+    env: dict[str, str]
+    gpus: int
+    """0 on a CPU."""
+    files: LocalModel | None
+    """The folder that the engine is given. With none, it fetches the model by its id."""
+    gpus_needed: int | None = None
+    max_context: int | None = None
+    runs_own_code: bool = False
+
+    @property
+    def arch(self) -> Arch:
+        return self.service.gpu.arch
+
+    @property
+    def port(self) -> int:
+        """The port inside a container."""
+        return self.record.runtime.port
+
+    @property
+    def mounts(self) -> dict[str, Path]:
+        """From a container's paths to this machine's. All are read-only."""
+        return self.files.mounts() if self.files else {}
+
+    @property
+    def user(self) -> str | None:
+        """The UID:GID for a container, if the image's own user may not read the model."""
+        return self.files.reader() if self.files else None
+
+    @property
+    def lacks_consent(self) -> bool:
+        """Whether the engine would run the model's own code, which the user has not allowed."""
+        own = self.service.own
+        return self.runs_own_code and not (
+            own.trust_remote_code or self.options.is_in("trust", own.serve_args)
+        )
+
+    @property
+    def loses_revision(self) -> bool:
+        return bool(self.service.model.revision) and not (self.files or self.options.flag("revision"))
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """All that follows the model's name. The user's own come last, where parsers let them win."""
+        return (*self.chosen, *self._identity(), *self.service.own.serve_args)
+
+    def _identity(self) -> tuple[str, ...]:
+        """A hub model stays itself: the engine fetches that revision, or calls our copy by the model's id."""
+        model = self.service.model
+        role: Role = "served_name" if self.files else "revision"
+        flag, value = self.options.flag(role), model.name if self.files else model.revision
+        if model.folder or not (flag and value) or self.options.is_in(role, self.service.own.serve_args):
+            return ()
+        return (flag, value)
+
+    def with_files(self, files: LocalModel) -> Launch:
+        """The same start, on a copy of the model that is here."""
+        return replace(self, files=files)
+
+    def engine_arguments(self, model: str) -> list[str]:
+        """What follows the engine's command, for the model as the engine sees it."""
+        return [*(word.replace("{model}", model) for word in self.record.runtime.model_args), *self.flags]
+
+    def image_arguments(self, port: int | None = None) -> list[str]:
+        """What follows the image's entry point. A `port` is for a container on the host's network."""
+        moved = port not in (None, self.port)
+        if self.record.inputs.entrypoint:
+            if moved:
+                raise InputError(
+                    "usage", f"The image starts your own command, which listens on port {self.port}."
+                )
+            return list(self.service.own.serve_args)
+        model = self.files.inside if self.files else self.service.model.name
+        return [*self.engine_arguments(model), *([self._flag("port"), str(port)] if moved else [])]
+
+    def engine_command(self, host: str, port: int) -> list[str]:
+        """The engine's own command, listening at this address."""
+        address = {"0.0.0.0": host, str(self.port): str(port)}
+        return [address.get(word, word) for word in self.record.runtime.command]
+
+    def command(self, host: str = LOOPBACK, port: int | None = None) -> list[str]:
+        """The whole command in an environment. With no container, the server keeps to this machine."""
+        model = str(self.files.folder) if self.files else self.service.model.name
+        return [*self.engine_command(host, port or self.port), *self.engine_arguments(model)]
+
+    def refuse_without_consent(self) -> None:
+        if self.lacks_consent:
+            raise InputError(
+                "usage",
+                f"{self.service.model.name} brings Python code that the engine would run. "
+                "Allow that with --trust-remote-code.",
+            )
+
+    def _flag(self, role: Role) -> str:
+        if flag := self.options.flag(role):
+            return flag
+        raise InputError("usage", f"No options.toml says how {self.record.engine} spells its {role}.")

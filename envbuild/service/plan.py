@@ -1,0 +1,107 @@
+"""The one function that decides how a Service is started on a stack."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from envbuild.catalog.options import Options, Role
+from envbuild.errors import InputError
+from envbuild.hardware.gpus import Gpu
+from envbuild.models.fetch import local_model
+from envbuild.rules.models.case import ModelCase
+from envbuild.rules.models.judge import placement, runs_in_float32
+from envbuild.rules.models.memory import Placement
+from envbuild.rules.models.support import is_method_deprecated
+from envbuild.service.cases import ModelCases
+from envbuild.service.launch import Launch
+from envbuild.service.service import Service
+from envbuild.stack.record import Record, Support
+
+
+class _Line:
+    """The flags and variables that are being chosen. An option that the user sets is left to them."""
+
+    def __init__(self, support: Support, options: Options, own: tuple[str, ...]) -> None:
+        self.flags, self.env = list(support.serve_args), dict(support.env)
+        self._options, self._own = options, own
+
+    def set(self, role: Role, *values: object) -> None:
+        """Nothing is added for a release that has no such option."""
+        flag = self._options.flag(role)
+        if flag and not self._options.is_in(role, self._own):
+            self.flags += [flag, *map(str, values)]
+
+    def override(self, flag: str, *values: str) -> None:
+        start = self.flags.index(flag) if flag in self.flags else len(self.flags)
+        self.flags[start : start + 1 + len(values)] = [flag, *values]
+
+
+def plan_launch(service: Service, record: Record, cases: ModelCases) -> Launch:
+    """The stack must cover the service's GPU, or be one that also starts on a CPU."""
+    gpu, own = service.gpu, service.own
+    options = cases.catalog.options(record.engine, record.version)
+    support = record.archs.get(str(gpu.arch)) or Support(serve_args=record.runtime.probe.cpu_args or ())
+    line = _Line(support, options, own.serve_args)
+    case = case_of(service, record, cases)
+    cards = cards_of(service, options)
+    placed = placement(case, cards) if case else _unjudged(cards, record, cases)
+    if placed.gpus_used > 1:
+        line.set("split", placed.gpus_used)
+    if case:
+        _add_for_model(line, case, placed, gpu, record)
+    if own.trust_remote_code:
+        line.set("trust")
+    # Beside a split of their own, the user may have other uses for the cards that they named.
+    gpus = max(placed.gpus_used, gpu.count or 1) if cards != gpu else placed.gpus_used
+    return Launch(
+        service=service,
+        record=record,
+        options=options,
+        chosen=tuple(line.flags),
+        env={**line.env, **own.env},
+        gpus=0 if gpu.arch.is_cpu else gpus,
+        files=local_model(service.model),
+        gpus_needed=placed.gpus_needed,
+        max_context=placed.max_context,
+        runs_own_code=bool(case and case.runs_own_code),
+    )
+
+
+def case_of(service: Service, record: Record, cases: ModelCases) -> ModelCase | None:
+    """None if the model was not read, or the engine is that of an overlay which is not loaded."""
+    if service.described is None or record.engine not in cases.catalog.engines:
+        return None
+    return cases.of_record(service.described, record)
+
+
+def cards_of(service: Service, options: Options) -> Gpu:
+    """The cards that share one copy of the model: as many as the user's own flag says, if there is one."""
+    split = options.value_in("split", service.own.serve_args) or ""
+    return replace(service.gpu, count=int(split)) if split.isdecimal() and int(split) else service.gpu
+
+
+def check_can_split(record: Record, count: int, cases: ModelCases) -> None:
+    if count > 1 and cases.knowledge.data(record.package).serving.split == "none":
+        raise InputError("usage", f"{record.engine} serves on one device, so it takes no --gpu-count.")
+
+
+def _unjudged(cards: Gpu, record: Record, cases: ModelCases) -> Placement:
+    count = 1 if cards.arch.is_cpu else cards.count or 1
+    check_can_split(record, count, cases)
+    return Placement(count)
+
+
+def _add_for_model(line: _Line, case: ModelCase, placed: Placement, gpu: Gpu, record: Record) -> None:
+    if runs_in_float32(case, gpu.arch):
+        line.override(*case.data.serving.float32_args)
+    if placed.max_context and placed.max_context != case.model.context:
+        line.set("context", placed.max_context)
+    line.flags += placed.serve_args
+    if is_method_deprecated(case, [gpu.arch]):
+        line.set("deprecated_quantization")
+    for need in case.entries(case.data.need, [gpu.arch]):
+        line.flags += need.serve_args
+        line.env |= need.env
+        if need.without_nvcc and not record.runtime.has_nvcc:
+            line.flags += need.without_nvcc.serve_args
+            line.env |= need.without_nvcc.env

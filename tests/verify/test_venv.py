@@ -105,7 +105,7 @@ def test_only_an_unchanged_image_is_spared_the_loaded_checks(installed, catalog,
         )
         return results.checks[-1].name == "loaded-earlier", results.levels["cpu"]
 
-    assert reused() == (False, "loaded") and not (tmp_path / "loaded").exists()
+    assert reused() == (False, "loaded") and not list(tmp_path.glob("*/loaded"))
     place.is_image = True
     assert [reused(), reused()] == [(False, "loaded"), (True, "loaded")]
     assert reused(reuse=False) == (False, "loaded")

@@ -30,9 +30,11 @@ _DESCRIBING = re.compile(
 _OF_A_MODEL = re.compile(
     r"\b(stop|eos|bos|eot|pad|unk|sep|mask|start|end|think|special|image|audio|video|per|first|next) token\b"
 )
-_HARMLESS = re.compile(r"(?i:|[01]|true|false|yes|no|on|off|none|null|auto)|<[^<>]+>|(/[a-z0-9._-]+){2,}/?")
-"""A switch, a model's special token, or a path."""
-_NUMBER = re.compile(r"[\d.]{1,7}")
+_HARMLESS = re.compile(
+    r"(?i:|[01]|true|false|yes|no|on|off|none|null|auto)|<[^<>]+>|(/[a-z0-9._-]+){2,}/?|\$\{?[A-Z_]+\}?|\*+"
+)
+"""A switch, a model's special token, a path, a variable's name, or what is hidden already."""
+_NUMBER = re.compile(r"[\d.]{1,9}")
 _INNER_PAIR = re.compile(r"""(?<![\w/@.-])([\w.-]+)["']?\s*[=:]\s*(?=["']?([^"',;&{}\n]+))""")
 """A setting inside a value: JSON, a list of headers or a connection string."""
 _BEARER = re.compile(r"(?:\bBearer|^Basic)(?: |%20)([\w.~+/=-]{8,})")

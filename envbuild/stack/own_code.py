@@ -44,6 +44,11 @@ def parse_entrypoint(text: str | None) -> tuple[str, ...]:
         raise InputError(
             "bad-text", "--entrypoint runs with no shell. Write it as \"sh -c '...'\", or copy a script in."
         )
+    from envbuild.secret import find_secrets, refuse_secrets
+
+    # One word may be a whole command, after `sh -c`.
+    parts = [part.strip("\"'") for word in words for part in word.split()]
+    refuse_secrets(find_secrets({}, parts), "Have --entrypoint read it from a variable.")
     return tuple(words)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, get_args
@@ -15,6 +16,8 @@ from envbuild.findings import Finding
 from envbuild.formats import Model, load, read_document
 from envbuild.progress import SILENT, Progress
 from envbuild.redact import redact, secrets_in
+
+_VARIABLE = re.compile(r"(\w+)=(.*)", re.DOTALL)
 
 REPORT_FORMAT = 2
 MAX_REPORT_BYTES = 16 << 20
@@ -162,9 +165,22 @@ def _digest(words: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(words).encode()).hexdigest()[:8]
 
 
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()
+
+
 def redact_report(report: Report, secrets: Iterable[str] = ()) -> Report:
-    """A password in a URL of the set-up is hidden wherever else it stands too."""
-    hidden = [*secrets, *(secret for words in report.own_setup for secret in secrets_in(words))]
+    """A secret of the set-up is hidden wherever else it stands too."""
+    # `make` reads this module, and no report.
+    from envbuild.secret import find_secrets
+
+    variables = dict(match.groups() for text in report.own_setup if (match := _VARIABLE.fullmatch(text)))
+    words = [word for text in report.own_setup if text.startswith("-") for word in _words(text)]
+    hidden = [*secrets, *(secret.value for secret in find_secrets(variables, words))]
+    hidden += [secret for text in report.own_setup for secret in secrets_in(text)]
 
     def clean(check: Check) -> Check:
         log = check.log and redact(check.log, hidden)
@@ -183,7 +199,7 @@ def redact_report(report: Report, secrets: Iterable[str] = ()) -> Report:
 
 
 def read_report(path: Path) -> Report:
-    """Earlier releases stored the logins of URLs, so what is read is cleaned."""
+    """Earlier releases stored some secrets, so what is read is cleaned."""
     if _is_too_large(path):
         raise InputError("bad-file", f"{path} is no report: it has over {MAX_REPORT_BYTES >> 20} MB.")
     return redact_report(load(path, Report, REPORT_FORMAT))

@@ -259,3 +259,10 @@ def test_an_entry_point_replaces_the_server_and_its_default_arguments(project, t
 def test_a_bad_entry_point_is_refused(project, text):
     with pytest.raises(InputError, match="--entrypoint"):
         sealed_with(project, "app:/app", entrypoint=text)
+
+
+def test_an_entry_point_takes_its_key_from_a_variable():
+    assert parse_entrypoint("""sh -c 'exec serve --api-key "$KEY" --port 1'""")[0] == "sh"
+    for text in ("serve --api-key abc", "sh -c 'DB_PASS=abc exec serve'"):
+        with pytest.raises(InputError, match="would be written"):
+            parse_entrypoint(text)

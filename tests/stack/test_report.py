@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from envbuild.errors import InputError
+from envbuild.files import write_atomic
 from envbuild.formats import to_json
 from envbuild.progress import Progress
 from envbuild.stack.report import Check, Report, read_report, read_reports, report_path
@@ -65,3 +66,12 @@ def test_a_login_that_an_earlier_release_stored_is_not_read(tmp_path):
     path.write_text(to_json(stored))
     (report,) = read_reports(tmp_path)
     assert "hunter2" not in to_json(report) and report.own_setup == ("HTTPS_PROXY=http://****@proxy",)
+
+
+def test_nor_is_a_secret_that_it_did_not_know_by_name(tmp_path):
+    failed = Check("health", "failed", "no login with swordfish or marlin")
+    stored = replace(REPORT, own_setup=("--header 'Cookie: marlin'", "DB_PASS=swordfish"), checks=(failed,))
+    write_atomic(report_path(tmp_path, stored), to_json(stored))
+    (report,) = read_reports(tmp_path)
+    assert report.own_setup == ("--header 'Cookie: ****'", "DB_PASS=****")
+    assert report.checks[0].detail == "no login with **** or ****"

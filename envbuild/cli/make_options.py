@@ -12,7 +12,7 @@ Texts = list[str] | None
 
 Engine = Annotated[
     str | None,
-    Option("--engine", metavar="NAME[SPEC]", help="vllm, lmdeploy, sglang, ... or 'vllm[audio]==0.10.2'."),
+    Option("--engine", metavar="NAME[SPEC]", help="vllm, sglang, ..., 'vllm[audio]==0.10.2' or a wheel."),
 ]
 Model = Annotated[
     str | None,

@@ -81,7 +81,7 @@ def _section(heading: str, lines: Sequence[str]) -> None:
 
 def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
     stack, record = outcome.stack, outcome.stack.record
-    parts = [f"{record.engine} {record.version}"]
+    parts = [f"{record.engine} {record.versions.get(record.package, record.version)}"]
     parts += [f"torch {record.versions['torch']}"] if "torch" in record.versions else []
     parts += [f"CUDA {record.cuda}"] if record.cuda else []
     yield "Stack", ", ".join([*parts, f"Python {record.python}"])

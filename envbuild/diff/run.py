@@ -9,11 +9,12 @@ from pathlib import Path
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.diff.change import Change, compare
-from envbuild.diff.sides import predecessor, same_options
+from envbuild.diff.sides import predecessor
 from envbuild.errors import InputError
 from envbuild.fleet.plan import is_planned
 from envbuild.hardware.target import Target
 from envbuild.models.knowledge import ModelKnowledge
+from envbuild.stack.naming import same_options
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.serves import serves
 from envbuild.stack.store import open_stack, stacks_in
@@ -68,7 +69,7 @@ def before_upgrade(out: Path) -> list[Record]:
 def upgrade_to(stack: Stack, target: Target, before: Sequence[Record], catalog: Catalog) -> Upgrade | None:
     """The change from what served `target` with the same options. None if nothing did."""
     new = stack.record
-    alike = [old for old in before if same_options(old, new) and old.python == new.python]
+    alike = [old for old in before if same_options(old.inputs, new.inputs) and old.python == new.python]
     old = predecessor(new, (old for old in alike if old.name == new.name or serves(old, target)))
     if old is None:
         return None

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from envbuild.errors import InputError
 from envbuild.fleet.plan import is_planned
-from envbuild.stack.naming import full_name
+from envbuild.stack.naming import same_options
 from envbuild.stack.record import Record
 from envbuild.stack.store import find_stack, open_stack, stacks_in
 from envbuild.stack.transaction import finish_interrupted
@@ -51,18 +51,14 @@ def _version(record: Record) -> Version:
         return Version("0")
 
 
-def same_options(one: Record, other: Record) -> bool:
-    """As in a stack's name, the copied files' contents do not count."""
-    return full_name("", one.inputs) == full_name("", other.inputs)
-
-
 def predecessor(new: Record, candidates: Iterable[Record]) -> Record | None:
     """Of the stacks of its engine and platform, the one that `new` most likely takes over from."""
 
     def likeness(old: Record) -> tuple[object, ...]:
         same_major = (old.cuda or "").partition(".")[0] == (new.cuda or "").partition(".")[0]
         not_newer = _version(old) <= _version(new)
-        same = (old.name == new.name, same_options(old, new), old.python == new.python, same_major)
+        alike = same_options(old.inputs, new.inputs)
+        same = (old.name == new.name, alike, old.python == new.python, same_major)
         return (*same, old.cuda == new.cuda, not_newer, _version(old), old.name)
 
     related = (old for old in candidates if (old.engine, old.platform) == (new.engine, new.platform))

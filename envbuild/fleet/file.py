@@ -53,7 +53,8 @@ class Demand:
         return Target((self.gpu,), self.driver, self.platform)
 
     def met_by(self, record: Record) -> bool:
-        return version_matches(self.wanted.specifier, record.version) and serves(record, self.target)
+        version = record.versions.get(record.package, record.version)
+        return version_matches(self.wanted.specifier, version) and serves(record, self.target)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ from envbuild.fleet.file import FLEET_FILE, Demand, find_fleet_file, load_fleet
 from envbuild.fleet.models import FleetModels
 from envbuild.formats import Model, load, to_json
 from envbuild.hardware.arch import Arch
+from envbuild.make.compat import as_searched
+from envbuild.make.incumbent import incumbents
 from envbuild.make.outcome import Outcome
 from envbuild.make.run import MakeOptions, for_machines, make
 from envbuild.matrix.select import Matrix
@@ -28,7 +31,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.resolve.request import Request
 from envbuild.stack.own_code import parse_copies
 from envbuild.stack.record import Copy, Record, Stack
-from envbuild.stack.store import open_stack
+from envbuild.stack.store import open_stack, stacks_in
 
 PLAN_FORMAT = 2
 """Format 1 has no `pools`."""
@@ -70,6 +73,11 @@ class Planned(Model, frozen=True, kw_only=True):
         pools = f"{', '.join(self.pools)}: " if self.pools else ""
         return f"{self.stack or self.engine} for {pools}{self.machines}"
 
+    def has(self, demand: Demand) -> bool:
+        """Whether `machines` names this card with this driver."""
+        drivers = rf" \([\d, ]*\b{demand.driver}\b" if demand.driver else "(,|$)"
+        return re.search(rf"(^|, ){re.escape(demand.gpu.label)}{drivers}", self.machines) is not None
+
     def require(self) -> str:
         """The stack's name."""
         if self.stack is not None:
@@ -104,16 +112,17 @@ class Planner:
         self._path = out / _PLAN_FILE
         self._matrix = Matrix(catalog)
         self._digest = fleet_digest(self.fleet)
-        self._origins: dict[str, Demand] = {}
-        """For each stack, the demand that `make` answered with it."""
+        self._origins: dict[str, tuple[Demand, frozenset[str]]] = {}
+        """For each stack, the demand that `make` answered with it, and the stacks that it had to keep."""
         self._served: dict[str, list[Demand]] = defaultdict(list)
         """For each stack, all the demands that the plan gives it."""
         self._ids: dict[str, str] = {}
+        self._earlier: Sequence[Planned] = ()
         self._models = FleetModels(path, catalog, options)
         self._copies: dict[tuple[str, ...], tuple[Copy, ...]] = {}
 
     def plan(self) -> list[Planned]:
-        self._refuse_a_later_format()
+        self._earlier = self._last_plan()
         groups = defaultdict(list)
         for demand in self.fleet.demands:
             # Machines can share a stack if they differ at most in the engine's range.
@@ -124,7 +133,7 @@ class Planner:
     def write(self, planned: Planned) -> Outcome:
         """Write the files of a stack that `plan` chose."""
         name = planned.require()
-        outcome = self._make(self._origins[name], write=True)
+        outcome = self._make(*self._origins[name], write=True)
         served = self._served[name]
         outcome = for_machines(outcome, [demand.target for demand in served], self._catalog)
         return self._models.added_to(outcome, [self._request(demand) for demand in served])
@@ -153,13 +162,41 @@ class Planner:
         stored = load(self._path, _PlanFile, PLAN_FORMAT) if self._path.exists() else None
         return list(stored.stacks) if stored and stored.fleet == self._digest else None
 
-    def _refuse_a_later_format(self) -> None:
-        """A damaged plan may be replaced, but not one that a later envbuild wrote."""
+    def _last_plan(self) -> Sequence[Planned]:
+        """Even if the fleet has changed. A damaged plan may be replaced, but not a later envbuild's."""
         try:
-            self._saved()
+            return load(self._path, _PlanFile, PLAN_FORMAT).stacks if self._path.exists() else ()
         except InputError as error:
             if error.code == "newer-format":
                 raise
+            return ()
+
+    def _had(self, demand: Demand) -> frozenset[str]:
+        """The stacks that the last plan gave this kind of machine, in its pool if that is known."""
+        kind = [p for p in self._earlier if p.engine == demand.engine and demand.gpu.arch in p.architectures]
+        of_pool = [p for p in kind if demand.pool in p.pools] or kind
+        entries = [p for p in of_pool if p.has(demand)] or of_pool
+        if entries and not any(p.stack for p in entries):
+            # After a failure, such as a slip in the file, only the folder shows what it had.
+            return frozenset(path.stem for path in stacks_in(self._out))
+        return frozenset(p.stack for p in entries if p.stack)
+
+    def _best_of(self, names: frozenset[str] | None, demand: Demand) -> Record | None:
+        request = as_searched(self._request(demand), self._catalog)
+        links = self._options.sources_for(request).find_links
+        return next(iter(incumbents(request, self._out, names, links, self._catalog)), None)
+
+    def _to_keep(self, demand: Demand) -> frozenset[str]:
+        """The stacks whose pins the machine keeps. A new machine may join one of the others'."""
+        if had := self._had(demand):
+            return had
+        planned = frozenset(p.stack for p in self._earlier if p.stack)
+        if not planned:
+            found = self._best_of(None, demand)
+            return frozenset([found.name] if found else [])
+        if self.fleet.file.prefer == "fewest" or self._options.upgrade:
+            return planned
+        return planned & {self._make(demand, frozenset()).stack.record.name}
 
     def _request(self, demand: Demand) -> Request:
         if demand.copy not in self._copies:
@@ -170,8 +207,16 @@ class Planner:
     def _meets(self, demand: Demand, record: Record) -> bool:
         return demand.met_by(record) and self._models.are_served(self._request(demand), record)
 
-    def _make(self, demand: Demand, write: bool = False) -> Outcome:
-        options = dataclasses.replace(self._options, write=write)
+    def _keeps(self, before: Record | None, own: Record, shared: Record) -> bool:
+        """Sharing moves no pin of a machine that had a stack, and in an upgrade moves no engine back."""
+        if before is None:
+            return True
+        if self._options.upgrade or own.version != before.version:
+            return Version(shared.version) >= min(Version(before.version), Version(own.version))
+        return shared.name == before.name or shared.hashes == own.hashes
+
+    def _make(self, demand: Demand, kept: frozenset[str], write: bool = False) -> Outcome:
+        options = dataclasses.replace(self._options, write=write, planned=kept)
         return make(self._request(demand), options, self._out, self._catalog, self._progress)
 
     def _cover(self, demands: Sequence[Demand]) -> Iterator[Planned]:
@@ -179,21 +224,21 @@ class Planner:
         newest: dict[Demand, str] = {}
         failed = []
 
-        def ask(demand: Demand) -> str:
-            record = self._make(demand).stack.record
+        def ask(demand: Demand, kept: frozenset[str]) -> str:
+            record = self._make(demand, kept).stack.record
             if self._ids.get(record.name, record.stack_id) != record.stack_id:
                 raise InputError(
                     "bad-file",
                     f"Two pools of {self.fleet.path} ask for the same packages and get different stacks "
                     f"named {record.name}. Give them the same `find_links` and `copy`.",
                 )
-            self._origins.setdefault(record.name, demand)
+            self._origins.setdefault(record.name, (demand, kept))
             self._ids.setdefault(record.name, record.stack_id)
             return records.setdefault(record.name, record).name
 
         for demand in demands:
             try:
-                newest[demand] = ask(demand)
+                newest[demand] = ask(demand, self._to_keep(demand))
             except EnvbuildError as error:
                 failed.append(_planned([demand], failure=Failure(error.exit_code, error.code, error.message)))
         chosen = newest
@@ -201,8 +246,14 @@ class Planner:
             for demand, name in newest.items():
                 for older in self._older_drivers(demand, name):
                     with suppress(Refusal):
-                        ask(older)
-            chosen = _share(newest, records, self._meets)
+                        ask(older, frozenset())
+            before = {demand: self._best_of(self._had(demand), demand) for demand in newest}
+
+            def may_take(demand: Demand, record: Record) -> bool:
+                own = records[newest[demand]]
+                return self._keeps(before[demand], own, record) and self._meets(demand, record)
+
+            chosen = _share(newest, records, may_take)
         held_back = defaultdict(list)
         for demand, name in chosen.items():
             if Version(records[name].version) < Version(records[newest[demand]].version):

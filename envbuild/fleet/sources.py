@@ -30,5 +30,5 @@ def sources_of(record: Record, out: Path, matrices: Sequence[Path] = ()) -> Sour
 
 def _may_name_sources(pool: Pool) -> bool:
     """A stack by name needs no --matrices, unless the fleet has to be read in full."""
-    texts = (*(pool.extras or ()), *(pool.constraints or ()), *(pool.overrides or ()))
+    texts = [t for key in (pool.engines, pool.extras, pool.constraints, pool.overrides) for t in key or ()]
     return bool(pool.find_links or pool.requirements) or any(".whl" in t or ".txt" in t for t in texts)

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -108,6 +109,27 @@ class Index:
             return False
         same_name = [other for other in self.files(file.name, main) if other.filename == file.filename]
         return any(other.sha256 in (None, sha256) for other in same_name)
+
+    def named(self) -> set[str]:
+        """The file names of the wheels that find-links name one by one."""
+        links = self.settings.find_links
+        return {
+            file.filename
+            for link in links
+            if link.partition("#")[0].partition("?")[0].endswith(".whl")
+            for file in self._page(link, fresh=False).files
+        }
+
+    def lacks(self, file: WheelFile, sha256: str) -> bool | None:
+        """Whether an index has wheels of the project, but not these bytes. None if none was seen."""
+        listed: list[WheelFile] = []
+        for fresh in (False, True):
+            pages = self._project_pages(file.name, None, fresh)
+            counted = islice(pages, 1 if self.settings.strategy == "first-index" else None)
+            listed = [other for page in counted for other in page.files]
+            if any(other.filename == file.filename and other.sha256 in (None, sha256) for other in listed):
+                return False
+        return True if listed else None
 
     def _listings(
         self, name: str, source: str | None, every_index: bool, rounds: Sequence[bool] = (False, True)

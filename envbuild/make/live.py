@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from packaging.version import Version
+
 from envbuild.make.outcome import NoSoundStack
 from envbuild.make.shipped import Answer
 from envbuild.matrix.attempts import step_of
@@ -26,9 +28,14 @@ def first_sound(search: Search, request: Request) -> Answer:
     try:
         for attempt in search.attempts():
             if attempt.record:
-                return Answer(tuple(passed_over), seal(attempt.record), notes=attempt.notes)
+                return Answer(_newest_first(passed_over), seal(attempt.record), notes=attempt.notes)
             passed_over.append(step_of(attempt))
     except UnfitRequest as unfit:
         finding = unfit.finding
         raise NoSoundStack(finding.message, request.engine.name, None, [finding], finding.remedy) from None
-    return Answer(tuple(passed_over))
+    return Answer(_newest_first(passed_over))
+
+
+def _newest_first(steps: list[Step]) -> tuple[Step, ...]:
+    """The release of an existing stack is tried out of its turn."""
+    return tuple(sorted(steps, key=lambda step: Version(step.version), reverse=True))

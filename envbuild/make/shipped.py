@@ -14,7 +14,7 @@ from envbuild.matrix.ladder import Step
 from envbuild.matrix.select import Matrix, choose
 from envbuild.resolve.request import Request
 from envbuild.stack.context import Sealed, seal
-from envbuild.stack.naming import full_name, usual_name
+from envbuild.stack.naming import full_name, of_wheels, usual_name
 from envbuild.stack.record import Inputs
 from envbuild.stack.serves import serves
 from envbuild.stack.store import load_for_copying
@@ -38,8 +38,7 @@ def from_matrix(request: Request, matrix: Matrix, catalog: Catalog) -> Answer | 
     """None if only a live search can tell."""
     target, inputs = request.target, request.inputs
     ladders = matrix.ladders(request.engine.name, target.platform)
-    same_wheels = replace(inputs, apt=(), base_image=None, copies=(), entrypoint=(), compat=False) == Inputs()
-    if not (ladders and same_wheels and matrix.is_current(ladders)):
+    if not (ladders and of_wheels(inputs) == Inputs() and matrix.is_current(ladders)):
         return None
     each = [
         tuple(step for step in ladders.archs.get(str(arch), ()) if request.allows(step.version))

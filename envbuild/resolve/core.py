@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from packaging.version import Version
+
 from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Finding, errors
 from envbuild.index.client import WheelFile
@@ -38,11 +40,12 @@ class Core:
         return self.wheels["torch"].version if "torch" in self.wheels else None
 
 
-def root_requirements(request: Request, version: str) -> tuple[str, ...]:
-    """The engine at this version, and what its data says to install with it."""
-    needs = request.engine.needs(version)
+def root_requirements(request: Request, release: Release) -> tuple[str, ...]:
+    """The very build of the engine that was read, and what its data says to install with it."""
+    assert release.file
+    needs = request.engine.needs(release.version)
     extras = ",".join(extra for need in needs for extra in need.extras)
-    engine = f"{request.engine.package}{f'[{extras}]' if extras else ''}=={version}"
+    engine = f"{request.engine.package}{f'[{extras}]' if extras else ''}=={release.file.version}"
     return (engine, *(line for need in needs for line in need.requirements))
 
 
@@ -50,7 +53,7 @@ def engine_core(request: Request, release: Release, releases: Releases, tools: S
     """The engine's own wheels, with no torch yet."""
     assert release.file
     engine = tools.summary(release.file)
-    root, *others = parse_all(root_requirements(request, release.version))
+    root, *others = parse_all(root_requirements(request, release))
     platform = request.target.platform
     asked = requirements_of(engine, release.python, platform, root.extras)
     ranges: dict[str, str] = {}
@@ -81,13 +84,23 @@ def engine_core(request: Request, release: Release, releases: Releases, tools: S
 
 
 def with_each_torch(core: Core, releases: Releases, tools: SearchTools) -> Iterator[Core]:
-    """The core with each torch that it allows, newest first; unchanged if there is none to choose."""
+    """The core with each torch that it allows: the incumbent's, then newest first. Unchanged with none."""
     release = core.release
     files = releases.of_dependency("torch", core.ranges["torch"], release) if "torch" in core.ranges else []
     if not files:
         yield core
+        return
+    incumbent = tools.earlier.incumbent_at(release.version)
+    kept: list[WheelFile] = []
+    if (
+        incumbent
+        and "torch" in incumbent.versions
+        and not (files[0].supplied and tools.is_own_build(files[0]))
+    ):
+        pin = f"=={Version(incumbent.versions['torch']).public}"
+        kept = releases.of_dependency("torch", ",".join(filter(None, (core.ranges["torch"], pin))), release)
     cudas = set()
-    for file in files:
+    for file in dict.fromkeys([*kept, *files]):
         torch = tools.summary(file)
         cuda = cuda_pinned_by(torch, tools.catalog)
         given = {"torch": file} if releases.source_of("torch", release.version, release.python) else {}

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from packaging.version import Version
+
 from envbuild.errors import InputError, Refusal, SurroundingsError
 from envbuild.findings import Finding
 from envbuild.index.client import Index
@@ -22,8 +24,13 @@ _SHOWN = 5
 class EarlierStacks:
     """The first of `roots` is the output folder. With `upgrade`, no pin is kept."""
 
-    def __init__(self, roots: Sequence[Path], upgrade: bool, index: Index) -> None:
+    def __init__(self, roots: Sequence[Path], upgrade: bool, index: Index, incumbent: Record | None) -> None:
         self._roots, self._upgrade, self._index = roots, upgrade, index
+        self.incumbent = incumbent
+
+    def incumbent_at(self, version: str) -> Record | None:
+        """Another release gets the dependencies of its own time, and not the incumbent's."""
+        return self.incumbent if self.incumbent and self.incumbent.version == version else None
 
     def to_keep(self, *names: str) -> Record | None:
         """The first of these stacks that exists."""
@@ -45,13 +52,24 @@ class EarlierStacks:
         """Refuse new bytes under a locked file name; an upgrade accepts them, with these warnings.
 
         The stack that is `kept` decides for its own files. For the others, any lock that agrees will do.
+        An own build may have the file name of the index's wheel, so neither speaks against the other.
         """
+        named, linked = self._index.named(), {file.filename for file in self._index.linked()}
+
+        def binding(record: Record) -> Iterator[Pin]:
+            for pin in record.wheels:
+                if pin.filename in record.inputs.own_builds:
+                    if pin.filename in linked or Version(pin.version).local:
+                        yield pin
+                elif pin.filename not in named or pin.private or pin.source:
+                    yield pin
+
         locked: dict[str, dict[str, str]] = {}
         for record in self.written.values():
-            for pin in record.wheels:
+            for pin in binding(record):
                 locked.setdefault(pin.filename, {})[pin.sha256] = record.name
         if kept:
-            locked |= {pin.filename: {pin.sha256: kept.name} for pin in kept.wheels}
+            locked |= {pin.filename: {pin.sha256: kept.name} for pin in binding(kept)}
         warnings = []
         for facts in wheels:
             hashes = locked.get(facts.filename)
@@ -67,14 +85,16 @@ class EarlierStacks:
             )
         return warnings
 
-    def check_moves(self, name: str, wheels: Mapping[str, Facts]) -> Iterator[Finding]:
+    def check_moves(self, name: str, version: str, wheels: Mapping[str, Facts]) -> Iterator[Finding]:
         """A pin may give way to a requirement, which is said, but never to a gap in the index."""
-        before = self.written.get(name)
+        before = self.written.get(name) or self.incumbent_at(version)
         if before is None or self._upgrade:
             return
         now = {facts.filename for facts in wheels.values()}
         gone = [pin for pin in before.wheels if pin.filename not in now]
-        self.require_offered(before, gone)
+        # Under another name there are other options, which may leave out a package with its source.
+        replaced = [p for p in gone if p.name in wheels and p.filename not in before.inputs.own_builds]
+        self.require_offered(before, gone if before.name == name else [p for p in replaced if not p.private])
         moves = [_move(pin, wheels[pin.name]) for pin in gone if pin.name in wheels]
         if moves:
             more = f" and {len(moves) - _SHOWN} more" if len(moves) > _SHOWN else ""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from packaging.version import Version
@@ -14,6 +14,7 @@ from envbuild.catalog.conditions import version_matches
 from envbuild.index.client import Index, WheelFile
 from envbuild.resolve.glibc import glibc_limit
 from envbuild.resolve.request import Request
+from envbuild.resolve.tools import SearchTools
 from envbuild.wheels.tags import ANY_GLIBC, best_wheel
 from envbuild.wheels.wheel_file import by_version, stamp
 
@@ -40,18 +41,19 @@ class Releases:
     def of_engine(self) -> Iterator[Release]:
         """What the request allows, newest first.
 
-        As with pip, only a pin selects a pre-release or a yanked one. Releases before the engine's
-        `oldest` are tried only if the request allows nothing else.
+        As with pip, only a pin selects a pre-release or a yanked one, though a folder may hold nothing but
+        pre-releases. Releases before the engine's `oldest` are tried only if the request allows nothing else.
         """
         request, variant = self._request, self._request.variant
         versions = self._versions(request.engine.package, request.specifier)
         grouped = by_version(self._index.offered(request.engine.package))
         pinned = request.pinned
+        nightlies = _only_supplied_prereleases(file for v in versions for file in grouped.get(v, ()))
         allowed = [
             version
             for version, files in grouped.items()
             if version in versions
-            and (pinned or not (version.is_prerelease or all(file.yanked for file in files)))
+            and (pinned or nightlies or not (version.is_prerelease or all(file.yanked for file in files)))
             and (variant is None or variant.holds(version.public))
         ]
         recent = [version for version in allowed if version >= Version(request.engine.oldest)]
@@ -60,9 +62,28 @@ class Releases:
             python, file = self._python_for(files)
             if file and (source := self.source_of(file.name, version.public, python)):
                 file = next(self._wheels(file.name, f"=={version.public}", python, source), None)
-            times = [f.upload_time for f in files if f.upload_time]
+            # A patched build belongs to the time of the release that it patches.
+            dated = grouped.get(Version(version.public), files) if version.local else files
+            times = [f.upload_time for f in dated if f.upload_time]
             unfit = None if file else best_wheel(files, python, request.target.platform, ANY_GLIBC)
             yield Release(version.public, python, file, _cutoff(version, times, grouped), bool(times), unfit)
+
+    def to_try(self, tools: SearchTools) -> list[Release]:
+        """The incumbent's release, unless an own build of the engine displaces it, and then `of_engine`."""
+        releases, incumbent, request = list(self.of_engine()), tools.earlier.incumbent, self._request
+        if incumbent is None or request.pinned or not request.allows(incumbent.version):
+            return releases
+        pin = next(pin for pin in incumbent.wheels if pin.name == incumbent.package)
+        own = [r for r in releases if r.file and r.file.supplied and tools.is_own_build(r.file)]
+        if own or pin.filename in incumbent.inputs.own_builds:
+            kept = [r for r in own or releases if r.version == incumbent.version]
+            kept = [r for r in kept if r.file and r.file.filename == pin.filename] or kept[:1]
+        else:
+            pinned = replace(request, specifier=f"=={incumbent.version}")
+            kept = list(Releases(pinned, self._index, self._catalog).of_engine())
+            if not kept:
+                tools.earlier.require_offered(incumbent, [pin])
+        return [*kept, *(release for release in releases if release not in kept)]
 
     def of_dependency(self, name: str, specifier: str, release: Release) -> list[WheelFile]:
         """One wheel for each minor version in the range, newest first; those of the release's time if any."""
@@ -101,8 +122,9 @@ class Releases:
             files = (
                 [self._index.file_at(source)] if source.endswith(".whl") else self._index.files(name, source)
             )
+        nightlies = _only_supplied_prereleases(files)
         for version, group in by_version(files).items():
-            pinned = f"=={version.public}" in specifier.split(",")
+            pinned = nightlies or bool({f"=={version}", f"=={version.public}"} & set(specifier.split(",")))
             usable = [file for file in group if pinned or not (file.yanked or version.is_prerelease)]
             if version_matches(specifier, str(version)) and (best := self._best(usable, python)):
                 yield best
@@ -118,6 +140,10 @@ class Releases:
             if best := self._best(files, python):
                 return python, best
         return wanted, None
+
+
+def _only_supplied_prereleases(files: Iterable[WheelFile]) -> bool:
+    return all(file.supplied and Version(file.version).is_prerelease for file in files)
 
 
 def _cutoff(version: Version, times: list[datetime], grouped: dict[Version, list[WheelFile]]) -> str:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from envbuild.models.description import ModelDescription
 
 _DEFAULT_ENGINES = {"cuda": "vllm", "cpu": "mlx"}
+_WHEEL = re.compile(r"(?:^|[/\s@])([\w.]+)-[^/\s]+\.whl(?:$|[\[?#])")
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,17 @@ def default_engine(gpus: Sequence[Gpu], catalog: Catalog) -> Engine:
 
 
 def parse_engine(catalog: Catalog, text: str) -> tuple[Engine, Requirement]:
-    """`vllm[audio]<0.35` as the engine, and as a requirement with those extras and that range."""
+    """`vllm[audio]<0.35` as the engine, and as a requirement with those extras and that range.
+
+    A wheel's path or URL gives the engine alone: its version and extras are read as those of `--with`.
+    """
+    if wheel := _WHEEL.search(text):
+        package = canonicalize_name(wheel[1])
+        for engine in catalog.engines.values():
+            if engine.package == package:
+                return engine, Requirement(package)
+        known = ", ".join(engine.package for engine in catalog.engines.values())
+        raise InputError("bad-engine", f"--engine names a wheel of {package}, which is none of {known}.")
     match = re.fullmatch(r"\s*([\w.-]*)(.*)", text, re.DOTALL)
     assert match
     engine = catalog.engine(match[1])
@@ -189,8 +200,8 @@ def parse_engine(catalog: Catalog, text: str) -> tuple[Engine, Requirement]:
     if requirement is None or requirement.url or requirement.marker or requirement.name != engine.package:
         raise InputError(
             "bad-engine",
-            f"--engine takes a name with any extras and a version range, such as {engine.name}==1.2.3. "
-            "For a wheel of the engine, use --with.",
+            f"--engine takes a name with any extras and a version range, such as {engine.name}==1.2.3, "
+            "or the path or URL of its wheel.",
         )
     return engine, requirement
 
@@ -204,6 +215,8 @@ def parse_wanted(
     if engine_text:
         engine, line = parse_engine(catalog, engine_text)
         lines.append(line)
+        if _WHEEL.search(engine_text):
+            written = msgspec.structs.replace(written, extras=(*written.extras, engine_text))
     python, supply = target.python, Supply()
     if written.names_packages:
         # The readers of files take longer to import than a shipped answer takes in all.

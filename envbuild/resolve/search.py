@@ -11,6 +11,7 @@ from envbuild.errors import InputError, did_you_mean
 from envbuild.findings import Finding, min_driver, on_driver
 from envbuild.resolve.core import Core, early_errors, engine_core, with_each_torch
 from envbuild.resolve.glibc import glibc_limit, too_new
+from envbuild.resolve.kept import kept_note, moved_note
 from envbuild.resolve.releases import Release, Releases
 from envbuild.resolve.request import Request
 from envbuild.resolve.requested import Requested
@@ -29,7 +30,7 @@ class Search:
 
     def attempts(self) -> Iterator[Attempt]:
         """Every candidate in turn. After a sound one, the walk goes on for the drivers too old for it."""
-        releases = list(self._releases.of_engine())
+        releases = self._releases.to_try(self._tools)
         if not releases:
             engine = self._request.engine
             if not self._tools.index.files(engine.package):
@@ -41,10 +42,21 @@ class Search:
             for candidate in self._candidates(release):
                 attempt = candidate if isinstance(candidate, Attempt) else self._solve(candidate)
                 self._requested(release).check_gpu_too_new(attempt.errors)
-                yield attempt
+                yield self._with_note(attempt, releases)
                 if attempt.record:
                     older = replace(self._request.target, driver=(min_driver(attempt.errors) or 1) - 1)
                     self._request = replace(self._request, target=older)
+
+    def _with_note(self, attempt: Attempt, releases: list[Release]) -> Attempt:
+        incumbent = self._tools.earlier.incumbent
+        if incumbent is None or incumbent.version != releases[0].version:
+            return attempt
+        newest = max((release.version for release in releases), key=Version)
+        if attempt.version != incumbent.version:
+            return replace(attempt, notes=(moved_note(incumbent, attempt.version), *attempt.notes))
+        if attempt.version != newest:
+            return replace(attempt, notes=(kept_note(incumbent, newest), *attempt.notes))
+        return attempt
 
     def nearest(self, version: str) -> str | None:
         """The release closest to a refused one whose own wheels fit and that resolves; newer ones first."""

@@ -28,8 +28,9 @@ from envbuild.resolve.runtime import applied, restate, wants_nvcc, wheels_supply
 from envbuild.resolve.tools import SearchTools
 from envbuild.rules.advisories import command_matches, gpus_match, packages_match
 from envbuild.rules.requirements import parse_all
-from envbuild.stack.naming import full_name, usual_name
-from envbuild.stack.record import RECORD_FORMAT, Record, Runtime
+from envbuild.stack.naming import full_name, same_options, usual_name
+from envbuild.stack.record import RECORD_FORMAT, Inputs, Record, Runtime
+from envbuild.wheels.wheel_file import by_version
 
 _MOST_STEERS = 3
 
@@ -145,16 +146,40 @@ class Solver:
         if self._failing(attempt):
             return attempt
 
-        wheels, name = self._tools.read(list(resolved.files.values())), self._name(resolved.plan)
-        kept = earlier.written.get(name) or earlier.to_keep(name, self._usual_name)
-        notes = [*earlier.check_bytes(wheels.values(), kept), *earlier.check_moves(name, wheels)]
+        wheels = self._tools.read(list(resolved.files.values()))
+        name = self._name(resolved.plan, resolved.files)
+        kept = earlier.written.get(name) or self._to_keep(resolved.plan)
+        notes = earlier.check_bytes(wheels.values(), kept)
+        notes += earlier.check_moves(name, core.release.version, wheels)
         graph = Graph(wheels, self._roots(), request, core.release.python)
         assessment = Assessment(wheels, request, self._catalog, graph)
         self._tools.keep_summaries(assessment.subject)
         attempt = replace(attempt, errors=tuple(assessment.errors_on(request.target.archs)))
         if self._failing(attempt):
             return attempt
-        return replace(attempt, record=self._record(resolved, assessment, graph), notes=tuple(notes))
+        record = self._as_incumbent(self._record(resolved, assessment, graph))
+        return replace(attempt, record=record, notes=tuple(notes))
+
+    def _as_incumbent(self, record: Record) -> Record:
+        """Kept pins need none of the steering that found them, but keep the name that it gave them."""
+        kept = self._tools.earlier.incumbent
+        if not kept or kept.name == record.name or not same_options(kept.inputs, record.inputs):
+            return record
+        if kept.python != record.python or kept.hashes != record.hashes:
+            return record
+        inputs = structs.replace(record.inputs, own_builds=kept.inputs.own_builds)
+        return restate(structs.replace(kept, inputs=inputs), self._catalog)
+
+    def _to_keep(self, plan: _Plan) -> Record | None:
+        """The stack whose pins are preferred."""
+        earlier, name = self._tools.earlier, self._name(plan, {})
+        incumbent = earlier.incumbent_at(self._core.release.version)
+        if incumbent is None or self._core.cuda not in (None, incumbent.cuda):
+            return earlier.to_keep(name, self._usual_name)
+        # What a model adds to the options was not known when the incumbent was chosen.
+        if self._request.models and not incumbent.inputs.own_builds:
+            return earlier.written.get(name, incumbent)
+        return incumbent
 
     def _held_back(self, resolved: _Resolved) -> Iterator[Finding]:
         for name, wanted in self._requested.packages.items():
@@ -202,19 +227,29 @@ class Solver:
         resolved = None
         while (due := self._due(versions, plan, advisories)) or resolved is None:
             plan = replace(plan, advisories=(*plan.advisories, *due))
-            earlier = self._tools.earlier.to_keep(self._name(plan), self._usual_name)
+            earlier = self._to_keep(plan)
             cutoff = earlier.cutoff if earlier else self._core.release.cutoff
             problem = self._problem(plan, cutoff if self._core.release.dated else None)
             if earlier:
                 locked = frozenset(pin.filename for pin in earlier.wheels)
+                preferred = self._with_own_builds(earlier)
                 problem = replace(
-                    problem, preferred=earlier.versions, locked=locked, after_cutoff=earlier.after_cutoff
+                    problem, preferred=preferred, locked=locked, after_cutoff=earlier.after_cutoff
                 )
             files, after_cutoff = resolve_widening(self._tools.resolver, problem)
             resolved = _Resolved(plan, files, cutoff, replace(problem, after_cutoff=after_cutoff))
             versions = {name: file.version for name, file in files.items()}
         self._require_variant(resolved.files)
         return resolved
+
+    def _with_own_builds(self, earlier: Record) -> dict[str, str]:
+        """Its versions, except where find-links hold a patched build that it does not have."""
+        versions, linked = earlier.versions, self._tools.index.linked()
+        settled = {file.name for file in linked if file.filename in earlier.inputs.own_builds}
+        for version, files in reversed(by_version(linked).items()):
+            if version.local:
+                versions |= {file.name: file.version for file in files if file.name not in settled}
+        return versions
 
     def _require_variant(self, files: dict[str, WheelFile]) -> None:
         """The default index's build is for another CUDA, so it cannot stand in for a variant's."""
@@ -246,7 +281,7 @@ class Solver:
 
     def _roots(self) -> tuple[str, ...]:
         version, toolkit = self._core.release.version, self._catalog.toolkit
-        roots = root_requirements(self._request, version)
+        roots = root_requirements(self._request, self._core.release)
         if wants_nvcc(self._request.engine, version) and wheels_supply_nvcc(self._core.cuda, self._catalog):
             return (*roots, f"{toolkit.nvcc_requirement}=={self._core.cuda}.*")
         return roots
@@ -281,12 +316,18 @@ class Solver:
             request.engine, core.release.version, core.cuda, core.release.python, request.target.platform
         )
 
-    def _name(self, plan: _Plan) -> str:
+    def _inputs(self, files: Mapping[str, WheelFile]) -> Inputs:
+        """The request's, and the wheels that the user put in place of an index's."""
+        chosen = (file for name, file in sorted(files.items()) if name not in self._core.given)
+        own = tuple(file.filename for file in chosen if self._tools.is_own_build(file))
+        return structs.replace(self._request.inputs, own_builds=own)
+
+    def _name(self, plan: _Plan, files: Mapping[str, WheelFile]) -> str:
         for_some_gpus = [
             a.id for a in plan.advisories if (a.when.gpus or a.when.cards) and not a.fix.every_gpu
         ]
         torch = [f"torch=={self._core.torch}"] if self._core.older_torch else []
-        return full_name(self._usual_name, self._request.inputs, [*for_some_gpus, *plan.steers, *torch])
+        return full_name(self._usual_name, self._inputs(files), [*for_some_gpus, *plan.steers, *torch])
 
     def _record(self, resolved: _Resolved, assessment: Assessment, graph: Graph) -> Record:
         request, release, subject = self._request, self._core.release, assessment.subject
@@ -301,7 +342,7 @@ class Solver:
         ]
         draft = Record(
             format=RECORD_FORMAT,
-            name=self._name(resolved.plan),
+            name=self._name(resolved.plan, resolved.files),
             stack_id="",
             engine=request.engine.name,
             package=request.engine.package,
@@ -313,7 +354,7 @@ class Solver:
             base_image="",
             cutoff=resolved.cutoff,
             after_cutoff=resolved.problem.after_cutoff,
-            inputs=request.inputs,
+            inputs=self._inputs(resolved.files),
             advisories=tuple(map(applied, resolved.plan.advisories)),
             runtime=Runtime(
                 (),

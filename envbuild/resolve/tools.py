@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from packaging.version import Version
+
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError
 from envbuild.index.cache import FactsCache
@@ -17,6 +19,7 @@ from envbuild.resolve.resolver import Resolver
 from envbuild.resolve.uv_resolver import UvResolver
 from envbuild.rules.linkage import Linkage
 from envbuild.rules.subject import Subject
+from envbuild.stack.record import Record
 from envbuild.wheels.facts import Facts
 from envbuild.wheels.summaries import Summaries
 
@@ -29,7 +32,7 @@ _RESOLVERS: dict[str, Callable[[Index], Resolver]] = {
 class SearchTools:
     """`keep_from` are the folders whose stacks' pins are kept; the output folder first.
 
-    With `upgrade`, they only show what has changed.
+    With `upgrade`, they only show what has changed. `incumbent` is the stack that the result takes over from.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class SearchTools:
         keep_from: Sequence[Path] = (),
         resolver: str = "uv",
         upgrade: bool = False,
+        incumbent: Record | None = None,
     ) -> None:
         if resolver not in _RESOLVERS:
             raise InputError(
@@ -53,7 +57,7 @@ class SearchTools:
         """Summaries of the wheels that decided something, by file name."""
         self._cache = FactsCache(self.index, progress)
         self._summaries = Summaries(catalog.folders)
-        self.earlier = EarlierStacks(keep_from, upgrade, self.index)
+        self.earlier = EarlierStacks(keep_from, upgrade, self.index, incumbent)
 
     def summary(self, file: WheelFile) -> Facts:
         """Enough of a wheel's Facts to reject it; a shipped summary saves the download."""
@@ -64,6 +68,20 @@ class SearchTools:
     def read(self, files: Sequence[WheelFile]) -> dict[str, Facts]:
         """Whole Facts, by package name."""
         return {facts.name: facts for facts in self._cache.get_many(files)}
+
+    def is_own_build(self, file: WheelFile) -> bool:
+        """Whether it stands in for an index's wheel. A copy of that wheel, as in a wheelhouse, does not."""
+        if Version(file.version).local:
+            return True
+        if not file.supplied:
+            return False
+        lacked = self.index.lacks(file, self._cache.get(file).sha256)
+        if lacked is not None:
+            return lacked
+        # No index can tell, so an earlier answer stands. The engine's wheel is named for a reason.
+        engines = {engine.package for engine in self.catalog.engines.values()}
+        known = self.earlier.incumbent.inputs.own_builds if self.earlier.incumbent else ()
+        return file.filename in known or (file.name in engines and file.filename in self.index.named())
 
     def keep_summaries(self, subject: Subject) -> None:
         """Add to `seen` the wheels of a set that the rules look into."""

@@ -27,6 +27,7 @@ from envbuild.index.settings import IndexSettings
 from envbuild.index.urls import is_remote, is_remote_page, local_path
 from envbuild.paths import cache_root
 from envbuild.resolve.resolver import Problem, Unresolvable
+from envbuild.rules.requirements import exact_version, parse_all
 
 # The glibc versions for which uv can resolve.
 _MANYLINUX = (17, 28, *range(31, 41))
@@ -39,6 +40,7 @@ class UvResolver:
 
     def resolve(self, problem: Problem) -> dict[str, WheelFile]:
         settings = self._index.settings
+        problem = replace(problem, constraints=(*problem.constraints, *self._pinned_builds(problem)))
         if settings.strategy == "first-index" and settings.extra_index_urls and problem.locked:
             # A locked wheel may come from any index, but nothing else may slip in beside it.
             files = self._checked(problem, replace(settings, strategy="unsafe-first-match"))
@@ -48,6 +50,17 @@ class UvResolver:
             if all(in_parallel(lambda file, _: self._index.release(file.name, file.version), others)):
                 return files
         return self._checked(problem, settings)
+
+    def _pinned_builds(self, problem: Problem) -> Iterator[str]:
+        """The user's builds of pinned versions. The index's may have requirements that cannot be met."""
+        lines = parse_all((*problem.requirements, *problem.constraints))
+        pinned = {(line.name, exact_version(line)) for line in lines if not line.marker}
+        supplied = {(file.name, file.version) for file in self._index.linked()}
+        for name, version in sorted(supplied & pinned):
+            wheels = [file for file in self._index.offered(name) if file.version == version]
+            file = problem.wheel_among(wheels)
+            if file and file.supplied and _has_rivals(file, wheels) and name not in problem.given:
+                yield f"{name} @ {file.url}"
 
     def _checked(self, problem: Problem, settings: IndexSettings) -> dict[str, WheelFile]:
         """uv takes a sign-in page or a passing 404 for a package without releases, and may cache that."""

@@ -109,7 +109,7 @@ def seal(draft: Record) -> Sealed:
     copies = tuple(replace(copy, found_at=None, ignored=()) for copy in draft.inputs.copies)
     record = replace(
         draft,
-        format=RECORD_FORMAT if copies else FORMAT_WITHOUT_COPIES,
+        format=RECORD_FORMAT if copies or draft.inputs.own_builds else FORMAT_WITHOUT_COPIES,
         stack_id=spec.stack_id,
         inputs=replace(draft.inputs, copies=copies),
         files=hashes,

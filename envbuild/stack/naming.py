@@ -17,6 +17,16 @@ def usual_name(engine: Engine, version: str, cuda: str | None, python: str, plat
     return f"{engine.name}-{version}-{runtime}-py{python.replace('.', '')}-{platform}"
 
 
+def same_options(one: Inputs, other: Inputs) -> bool:
+    """Whether both were asked for in the same words, whatever the named files and folders held."""
+    return full_name("", replace(one, own_builds=())) == full_name("", replace(other, own_builds=()))
+
+
+def of_wheels(inputs: Inputs) -> Inputs:
+    """Only the options that bear on the choice of wheels."""
+    return replace(inputs, apt=(), base_image=None, copies=(), entrypoint=(), compat=False)
+
+
 def full_name(usual: str, inputs: Inputs, departures: Sequence[str] = ()) -> str:
     """The usual name, plus a hash of whatever makes a stack differ from the one that has it.
 

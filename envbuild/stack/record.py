@@ -12,7 +12,7 @@ from envbuild.hardware.gpus import Platform
 RECORD_FORMAT = 4
 """Earlier formats lack some optional keys. In format 1 the id hashes the build context's text."""
 FORMAT_WITHOUT_COPIES = 3
-"""Format 4 only adds a key to `Copy`, so other records stay as they are."""
+"""Format 4 only adds a key to `Copy`, and `own_builds`, so other records stay as they are."""
 
 Group = Literal["cuda", "torch", "large", "rest", "engine", "extra"]
 GROUPS: tuple[Group, ...] = ("cuda", "torch", "large", "rest", "engine", "extra")
@@ -83,6 +83,8 @@ class Inputs(Model, frozen=True):
     """What the image starts in place of the engine's server."""
     compat: bool = False
     """Whether the image holds NVIDIA's forward-compatibility libraries."""
+    own_builds: tuple[str, ...] = ()
+    """The file names of the user's wheels that stand in for an index's. The search fills this in."""
 
 
 class Applied(Model, frozen=True):
@@ -191,6 +193,10 @@ class Record(Model, frozen=True, kw_only=True):
     @property
     def versions(self) -> dict[str, str]:
         return {pin.name: pin.version for pin in self.wheels}
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {pin.name: pin.sha256 for pin in self.wheels}
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def test_the_engine_steps_back_to_a_release_that_allows_a_sound_one(world):
     world.engine("3.0", requires=["torch", "helper>=2"], day=4)
     assert "--engine toy==1.0" in world.make("--with", "ops", engine="toy==3.0", code=1)["nearest"]
 
-    held = said(world.make("--with", "ops", gpu="A100"), "version-skew")
+    held = said(world.make("--with", "ops", "--upgrade", gpu="A100"), "version-skew")
     assert "ops is held at 0.4" in held and "helper" in held and "--with 'ops>=0.5'" in held
     assert not said(world.make("--with", "ops<0.5", gpu="A100"), "version-skew")
 

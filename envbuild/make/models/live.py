@@ -23,8 +23,8 @@ class LiveReleases:
         self._tools, self._knowledge = tools, knowledge
 
     def versions(self, request: Request) -> Iterator[str]:
-        """Newest first. Each has been read when it is given."""
-        releases = list(Releases(request, self._tools.index, self._tools.catalog).of_engine())
+        """The incumbent's, then newest first. Each has been read when it is given."""
+        releases = Releases(request, self._tools.index, self._tools.catalog).to_try(self._tools)
         if not releases:
             # The search knows best how to say why there is none.
             first_sound(Search(request, self._tools), request)

@@ -70,7 +70,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="lmdeploy" \
     io.envbuild.stack="lmdeploy-0.18.0-cu128-py312-x86_64" \
-    io.envbuild.stack-id="d35880947426b4dd98c9cc43d8dc8391d0ceff3ff953e7dc073f0825f5530905" \
+    io.envbuild.stack-id="cbe5c422137bad19dbdb99d6a184e10d8b398919826222dfd4db2436f5fd0b1a" \
     org.opencontainers.image.description="lmdeploy 0.18.0, pinned by envbuild" \
     org.opencontainers.image.title="lmdeploy-0.18.0-cu128-py312-x86_64" \
     org.opencontainers.image.version="0.18.0"

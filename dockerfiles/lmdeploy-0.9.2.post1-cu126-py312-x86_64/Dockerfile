@@ -70,7 +70,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="lmdeploy" \
     io.envbuild.stack="lmdeploy-0.9.2.post1-cu126-py312-x86_64" \
-    io.envbuild.stack-id="8918c645abb976eac6198ee2d29bf09f8e291bf16e461db24654bcd03122ff74" \
+    io.envbuild.stack-id="fff0d48adafbbf971b1b0deaf42c3c5791afff2e29d80f2204a504de8f4bbce3" \
     org.opencontainers.image.description="lmdeploy 0.9.2.post1, pinned by envbuild" \
     org.opencontainers.image.title="lmdeploy-0.9.2.post1-cu126-py312-x86_64" \
     org.opencontainers.image.version="0.9.2.post1"

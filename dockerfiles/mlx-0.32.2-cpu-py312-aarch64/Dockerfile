@@ -47,7 +47,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="mlx" \
     io.envbuild.stack="mlx-0.32.2-cpu-py312-aarch64" \
-    io.envbuild.stack-id="9aee8f548bf68acd3a00c5bcc1c6780cefd83accac241f65cbcfe6406cd33d61" \
+    io.envbuild.stack-id="14754a15f141335a0cd7241c41d4d2250908aa8e008939675e741bf235dd98bc" \
     org.opencontainers.image.description="mlx-lm 0.32.2, pinned by envbuild" \
     org.opencontainers.image.title="mlx-0.32.2-cpu-py312-aarch64" \
     org.opencontainers.image.version="0.32.2"

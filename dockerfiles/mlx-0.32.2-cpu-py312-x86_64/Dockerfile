@@ -47,7 +47,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="mlx" \
     io.envbuild.stack="mlx-0.32.2-cpu-py312-x86_64" \
-    io.envbuild.stack-id="f4a486fc763bb6ed58786d2d5e83c0e7cd005e3c01baaa3f100f3ebd40cfea81" \
+    io.envbuild.stack-id="c459101db261c726c78767c6d599ec0e226a80da655a069180c5135f139ef32c" \
     org.opencontainers.image.description="mlx-lm 0.32.2, pinned by envbuild" \
     org.opencontainers.image.title="mlx-0.32.2-cpu-py312-x86_64" \
     org.opencontainers.image.version="0.32.2"

@@ -84,7 +84,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="sglang" \
     io.envbuild.stack="sglang-0.5.10.post1-cu128-py312-x86_64" \
-    io.envbuild.stack-id="43506ca4327359c43f6583ee06873656e1fdf22ae057d2f75254e156af908d69" \
+    io.envbuild.stack-id="f3eb7c10efadcec7775b2eae78c7c0cd3a8ecc43eb65e5d38f973e9f105c319a" \
     org.opencontainers.image.description="sglang 0.5.10.post1, pinned by envbuild" \
     org.opencontainers.image.title="sglang-0.5.10.post1-cu128-py312-x86_64" \
     org.opencontainers.image.version="0.5.10.post1"

@@ -77,7 +77,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="sglang" \
     io.envbuild.stack="sglang-0.5.12-cu130-py312-aarch64" \
-    io.envbuild.stack-id="ecb1f34899778f1cfaaf0c7abd0d7b1833413ecc2d438bd141f4ec44c5c90819" \
+    io.envbuild.stack-id="fa7698d88da7c69775d7f779a06b012a8c7a891e18f1ffa63d170c188a4aba73" \
     org.opencontainers.image.description="sglang 0.5.12, pinned by envbuild" \
     org.opencontainers.image.title="sglang-0.5.12-cu130-py312-aarch64" \
     org.opencontainers.image.version="0.5.12"

@@ -77,7 +77,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="sglang" \
     io.envbuild.stack="sglang-0.5.23-cu130-py312-aarch64" \
-    io.envbuild.stack-id="591de2f829b959e998d4393226e3391637dc0334c0f3f67f59747979303497d5" \
+    io.envbuild.stack-id="cc85998bd2032fa482b22f5543ba728a5fc0f0fa0ccb3041bbd6cd28b2826a6e" \
     org.opencontainers.image.description="sglang 0.5.23, pinned by envbuild" \
     org.opencontainers.image.title="sglang-0.5.23-cu130-py312-aarch64" \
     org.opencontainers.image.version="0.5.23"

@@ -77,7 +77,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="sglang" \
     io.envbuild.stack="sglang-0.5.23-cu130-py312-x86_64" \
-    io.envbuild.stack-id="b7cde3ac8dbf3e25722604389e339e41799f16d49a81c6f7c6d35dd4b697c8a8" \
+    io.envbuild.stack-id="331c37617dbe8626daf16eb06e93c8835e080745021d8636283fddc4c28da36a" \
     org.opencontainers.image.description="sglang 0.5.23, pinned by envbuild" \
     org.opencontainers.image.title="sglang-0.5.23-cu130-py312-x86_64" \
     org.opencontainers.image.version="0.5.23"

@@ -66,7 +66,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="transformers" \
     io.envbuild.stack="transformers-5.27.1-cu126-py312-x86_64" \
-    io.envbuild.stack-id="cff3c946fc26292c179e190f48fff69c69e6379a73e900ebc001a2b5c09b42fe" \
+    io.envbuild.stack-id="93743963067e748ef5958d7a9d3197d78c0ee7220ac07fa28df7e201b891370f" \
     org.opencontainers.image.description="transformers 5.27.1, pinned by envbuild" \
     org.opencontainers.image.title="transformers-5.27.1-cu126-py312-x86_64" \
     org.opencontainers.image.version="5.27.1"

@@ -66,7 +66,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="transformers" \
     io.envbuild.stack="transformers-5.27.1-cu128-py312-x86_64" \
-    io.envbuild.stack-id="f0795cec301a52b43f152ee6cf2f4271185f2bd33a57a86d0ffbb46c1a201af7" \
+    io.envbuild.stack-id="ae853eb1686e0520e889601d6aa681b19f20f04bedb94da6de37959c1e7c1ec9" \
     org.opencontainers.image.description="transformers 5.27.1, pinned by envbuild" \
     org.opencontainers.image.title="transformers-5.27.1-cu128-py312-x86_64" \
     org.opencontainers.image.version="5.27.1"

@@ -1,6 +1,6 @@
 """Runs while the image is built, and gives the same bytes every time.
 
-install.py setup FILE     makes the environment, and fetches the uv that FILE pins
+install.py setup FILE     compiles the standard library, makes the environment, and fetches FILE's uv
 install.py wheels FILE    installs FILE's steps, which empty lines separate, then compiles what they added
 
 A wheel that lies beside FILE in the build context is taken from there, with no network.
@@ -8,8 +8,10 @@ A wheel that lies beside FILE in the build context is taken from there, with no 
 
 import os
 import re
+import struct
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +20,12 @@ from pathlib import Path
 VENV = Path("/opt/venv")
 PYTHON = str(VENV / "bin/python")
 UV = Path("/opt/envbuild/uv")
+FROM_APT = Path("/opt/envbuild/unpinned.txt")
 LOCAL_WHEELS = Path("/mnt")
 SECRETS = Path("/run/secrets")
 STRICT = ["--no-deps", "--require-hashes", "--only-binary", ":all:"]
 BATCH = 400
+NOT_STDLIB = {"site-packages", "dist-packages", "test", "tests"}
 
 
 def secret(name: str) -> str:
@@ -76,6 +80,24 @@ def with_local_wheels(step: str) -> str:
     return "\n".join([*options, *remote, *found] if remote else ["--no-index", *found]) + "\n"
 
 
+def has_bytecode(source: Path, tag: str, times_hold: bool) -> bool:
+    """Bytecode that goes by its source's time is of no use once that time has changed."""
+    compiled = source.parent / "__pycache__" / f"{source.stem}.{tag}.pyc"
+    header = compiled.read_bytes()[:16] if compiled.is_file() else b""
+    if len(header) < 16:
+        return False
+    _, by_hash, time, size = struct.unpack("<4I", header)
+    status = source.stat()
+    return bool(by_hash) or (times_hold and (time, size) == (int(status.st_mtime), status.st_size))
+
+
+def lacking_bytecode(stdlib: Path, tag: str, times_hold: bool = True) -> list[Path]:
+    """The modules of the standard library that each process would compile anew."""
+    sources = (path for path in stdlib.rglob("*.py") if NOT_STDLIB.isdisjoint(path.relative_to(stdlib).parts))
+    files = (path for path in sources if path.is_file() and not path.is_symlink())
+    return sorted(path for path in files if not has_bytecode(path, tag, times_hold))
+
+
 def compile_bytecode(sources: list[Path]) -> None:
     """Hash-checked bytecode outlives a reset of file times.
 
@@ -84,7 +106,7 @@ def compile_bytecode(sources: list[Path]) -> None:
 
     def compile_batch(start: int) -> None:
         command = [
-            PYTHON,
+            sys.executable,
             "-S",
             "-W",
             "ignore",
@@ -104,6 +126,9 @@ def compile_bytecode(sources: list[Path]) -> None:
 
 def setup(text: str, scratch: Path) -> None:
     os.environ["SOURCE_DATE_EPOCH"] = "315532800"
+    # A builder may reset the times of what apt has just installed.
+    stdlib = Path(sysconfig.get_path("stdlib"))
+    compile_bytecode(lacking_bytecode(stdlib, sys.implementation.cache_tag, not FROM_APT.exists()))
     run(sys.executable, "-m", "venv", str(VENV))
     (scratch / "step.txt").write_text(with_local_wheels(text))
     download = ["download", "--no-cache-dir", "--progress-bar=off", *STRICT, "--dest", str(scratch)]

@@ -72,7 +72,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="transformers" \
     io.envbuild.stack="transformers-5.27.1-cu132-py312-aarch64" \
-    io.envbuild.stack-id="a902cb8eba9199fcec299eb4d96cc2d98a641a426d64bbf7bb7dadedb22e15e4" \
+    io.envbuild.stack-id="293cb93309c1cf94e759c357d23ee16c9b37f7467aeb4a540bb77af02ae629ab" \
     org.opencontainers.image.description="transformers 5.27.1, pinned by envbuild" \
     org.opencontainers.image.title="transformers-5.27.1-cu132-py312-aarch64" \
     org.opencontainers.image.version="5.27.1"

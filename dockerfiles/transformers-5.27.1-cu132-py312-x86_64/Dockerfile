@@ -72,7 +72,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="transformers" \
     io.envbuild.stack="transformers-5.27.1-cu132-py312-x86_64" \
-    io.envbuild.stack-id="db470398db3fa5fe9599f59aa15b3dd543b44644dd49b3ced51434a246bdcd0b" \
+    io.envbuild.stack-id="b3e3ab3070ea17692c167efec7075a7c18dae5e1cf7d95ca4f209f1acc7163af" \
     org.opencontainers.image.description="transformers 5.27.1, pinned by envbuild" \
     org.opencontainers.image.title="transformers-5.27.1-cu132-py312-x86_64" \
     org.opencontainers.image.version="5.27.1"

@@ -73,7 +73,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="vllm" \
     io.envbuild.stack="vllm-0.11.2-cu128-py312-x86_64" \
-    io.envbuild.stack-id="e43b8026fd193332ec862fbbf49bf34c74b0f327e3eb1104bd3555302dcc6cc8" \
+    io.envbuild.stack-id="bdb001297aac71842254f01fe3812e41a6dcb577e4585074558a7f59820638cd" \
     org.opencontainers.image.description="vllm 0.11.2, pinned by envbuild" \
     org.opencontainers.image.title="vllm-0.11.2-cu128-py312-x86_64" \
     org.opencontainers.image.version="0.11.2"

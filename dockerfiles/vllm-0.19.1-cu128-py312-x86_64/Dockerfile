@@ -73,7 +73,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="vllm" \
     io.envbuild.stack="vllm-0.19.1-cu128-py312-x86_64" \
-    io.envbuild.stack-id="2111c9ac250e7c2ff42531e85b4f4060405b76324788d92b5ae3c7a144c85ce8" \
+    io.envbuild.stack-id="7364e37fa5286589182d1aa1d22d559ad9f232ae4c502e3465c96613a47bee18" \
     org.opencontainers.image.description="vllm 0.19.1, pinned by envbuild" \
     org.opencontainers.image.title="vllm-0.19.1-cu128-py312-x86_64" \
     org.opencontainers.image.version="0.19.1"

@@ -79,7 +79,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="vllm" \
     io.envbuild.stack="vllm-0.34.0-cu130-py312-aarch64" \
-    io.envbuild.stack-id="21015e463894bc280455fd548916baaa618bcc77cc903988fd7eeb6f454a6a52" \
+    io.envbuild.stack-id="7600cfb43545580808dba170d6d4fa117ea8710b4375b91bf72c8bb16632455b" \
     org.opencontainers.image.description="vllm 0.34.0, pinned by envbuild" \
     org.opencontainers.image.title="vllm-0.34.0-cu130-py312-aarch64" \
     org.opencontainers.image.version="0.34.0"

@@ -79,7 +79,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="vllm" \
     io.envbuild.stack="vllm-0.34.0-cu130-py312-x86_64" \
-    io.envbuild.stack-id="1afa6af90cd45a499297a1b1f756e338c9f21bbfab5c0f1cc74739810904d9a0" \
+    io.envbuild.stack-id="075086b2c1605198fa86efabe7042321ff09f55d16066fee3a9bc56829ece949" \
     org.opencontainers.image.description="vllm 0.34.0, pinned by envbuild" \
     org.opencontainers.image.title="vllm-0.34.0-cu130-py312-x86_64" \
     org.opencontainers.image.version="0.34.0"

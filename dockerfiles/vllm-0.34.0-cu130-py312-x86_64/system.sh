@@ -11,6 +11,10 @@ installed() {
         sed -n 's/^installed //p'
 }
 
+add_line() {
+    grep -qsxF "$1" "$2" || echo "$1" >>"$2"
+}
+
 apt_install() {
     if ! command -v apt-get >/dev/null; then
         echo "envbuild: the base image lacks $* and has no apt. Use a Debian or Ubuntu base." >&2
@@ -31,11 +35,13 @@ apt_install() {
 step=$1
 shift
 if [ "$step" = python ]; then
+    # A base may have these, as an earlier image of envbuild's does.
+    rm -rf /opt/venv /opt/envbuild
     mkdir -p /opt/envbuild /home/envbuild/.cache/huggingface/hub
     chmod -R 777 /home/envbuild
     # useradd would write today's date.
-    echo 'envbuild:x:10001:10001::/home/envbuild:/bin/sh' >>/etc/passwd
-    echo 'envbuild:x:10001:' >>/etc/group
+    add_line 'envbuild:x:10001:10001::/home/envbuild:/bin/sh' /etc/passwd
+    add_line 'envbuild:x:10001:' /etc/group
     check='import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
     "python$1" -B -c "$check" 2>/dev/null || apt_install ca-certificates "python$1-dev" "python$1-venv"
 else

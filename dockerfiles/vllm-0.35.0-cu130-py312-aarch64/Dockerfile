@@ -79,7 +79,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="vllm" \
     io.envbuild.stack="vllm-0.35.0-cu130-py312-aarch64" \
-    io.envbuild.stack-id="097b7bda31a1181db054d3e2dda99946269dbeec5d7f6237f89ff491f8d6552c" \
+    io.envbuild.stack-id="9efb008cbbdd1a9ce7940712eac5f8ccb191e3384aa6231986fd3ae95e63a1ff" \
     org.opencontainers.image.description="vllm 0.35.0, pinned by envbuild" \
     org.opencontainers.image.title="vllm-0.35.0-cu130-py312-aarch64" \
     org.opencontainers.image.version="0.35.0"

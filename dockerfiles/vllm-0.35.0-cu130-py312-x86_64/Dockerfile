@@ -79,7 +79,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="vllm" \
     io.envbuild.stack="vllm-0.35.0-cu130-py312-x86_64" \
-    io.envbuild.stack-id="a7b636289953e97cb342f8840295883f39f9fffe40492a77e8faf80cf06865c4" \
+    io.envbuild.stack-id="ee4e8465889c0e27fa7f71e5f4c3ebb8318f4890fa04e041966f838004ec4d68" \
     org.opencontainers.image.description="vllm 0.35.0, pinned by envbuild" \
     org.opencontainers.image.title="vllm-0.35.0-cu130-py312-x86_64" \
     org.opencontainers.image.version="0.35.0"

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from envbuild.errors import SurroundingsError
+from envbuild.errors import InputError, SurroundingsError
 from envbuild.image import daemon
 from envbuild.image.bases import Base, resolve_base
 from envbuild.image.buildah import Buildah
@@ -20,6 +20,7 @@ from envbuild.image.staging import stage_context, stage_secrets
 from envbuild.image.wheelhouse import wheels_in, wheels_on_this_host
 from envbuild.index.settings import IndexSettings, load_settings
 from envbuild.progress import SILENT, Progress
+from envbuild.stack.recipe import RECIPE_WITH_CLEAN_START, VENV, stored_spec
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.store import load_sealed
 
@@ -65,6 +66,18 @@ def _bases(record: Record, options: BuildOptions, out: Path, progress: Progress)
     }
 
 
+def _check_base(record: Record, base: Base) -> None:
+    spec = stored_spec(record)
+    if spec and spec.recipe >= RECIPE_WITH_CLEAN_START:
+        return
+    if daemon.read_file(base.image.docker_id, f"{VENV}/pyvenv.cfg") is not None:
+        raise InputError(
+            "bad-base-image",
+            f"{base.reference} has an environment in {VENV}, which the Dockerfile of {record.name} would mix "
+            "with its own, as an earlier release wrote it. `envbuild make` brings the stack up to date.",
+        )
+
+
 def _scratch_parent() -> str | None:
     """Layers pass through the scratch folder, and /tmp is often in memory."""
     return "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else None
@@ -80,6 +93,7 @@ def build_dockerfile(stack: Stack, options: BuildOptions, out: Path, progress: P
     if options.disk_check:
         check_disk(record, builder.version, builder.copies, cached=not options.no_cache)
     bases = _bases(record, options, out, progress)
+    _check_base(record, bases["BASE"])
     progress.say(f"Building {record.name} with {builder.version}")
     with tempfile.TemporaryDirectory(prefix="envbuild-", dir=_scratch_parent()) as scratch:
         context = Path(scratch, "context")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from envbuild.stack.recipe import stored_spec
 from envbuild.stack.record import Record
 from envbuild.stack.spec import ImageSpec
 
@@ -46,7 +47,7 @@ def candidate_tag(record: Record, image_id: str) -> str:
 
 def why_not_direct(record: Record, spec: ImageSpec) -> str | None:
     """What keeps a stack from the direct builder, on any base and any host."""
-    if spec.stack_id != record.stack_id:
+    if stored_spec(record) is None:
         return "an earlier release made this stack (`envbuild make` brings it up to date)"
     if spec.toolkit_image:
         return f"nvcc is copied from {spec.toolkit_image}"

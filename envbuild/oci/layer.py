@@ -76,6 +76,12 @@ class LayerWriter:
             self._store(content)
             self._pad()
 
+    def remove(self, path: str) -> None:
+        """Hides what the layers below have at and under `path`."""
+        parent, name = posixpath.split(path)
+        self.add_folder(parent)
+        self._store(_header(tarfile.TarInfo(posixpath.join(parent, _WHITEOUT + name)[1:])))
+
     def add_member(
         self,
         path: str,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from envbuild.errors import InputError
 from envbuild.stack.copied import copied_entries
 from envbuild.stack.installer import installer_pin
@@ -10,21 +12,25 @@ from envbuild.stack.quoting import checked
 from envbuild.stack.record import Pin, Record, Runtime
 from envbuild.stack.spec import File, HealthCheck, ImageSpec, SearchPath, User, Wheel, WheelLayer
 
-RECIPE = 1
+RECIPE = 2
 """Rises when the same ImageSpec would give another image: when a template does something else.
 
 tests/stack/test_recipe.py fails until it has.
 """
+RECIPE_WITH_STDLIB_BYTECODE = 2
+RECIPE_WITH_CLEAN_START = 2
+"""The first whose Dockerfile deletes an environment that the base has."""
 
 STACK_LABEL = "io.envbuild.stack"
 COMPAT_VARIABLE = "ENVBUILD_COMPAT_DRIVERS"
 VENV = "/opt/venv"
+OWN_FOLDER = "/opt/envbuild"
 USER = User("envbuild", 10001, 10001, "/home/envbuild")
 HF_HOME = f"{USER.home}/.cache/huggingface"
 
 _COPIED_TOOLKIT = "/usr/local/cuda"
 _HOST_DRIVER = "/usr/local/nvidia"
-_WRAPPERS = "/opt/envbuild/bin"
+_WRAPPERS = f"{OWN_FOLDER}/bin"
 _NINJA = File("ninja.py", f"{_WRAPPERS}/ninja", 0o755)
 _COMPILER_PACKAGES = {"c": ("gcc", "libc6-dev"), "nvcc": ("gcc", "g++", "libc6-dev")}
 
@@ -32,8 +38,7 @@ _COMPILER_PACKAGES = {"c": ("gcc", "libc6-dev"), "nvcc": ("gcc", "g++", "libc6-d
 def image_spec(record: Record) -> ImageSpec:
     """The image that this release makes of a record.
 
-    A record of format 1 or of an earlier recipe has another id than this spec. Only its stored context
-    builds the image that its id stands for.
+    A record of format 1 or of an earlier recipe has another id than this spec: see `stored_spec`.
     """
     runtime = record.runtime
     return ImageSpec(
@@ -59,6 +64,13 @@ def image_spec(record: Record) -> ImageSpec:
         default_arguments=() if record.inputs.entrypoint else ("--help",),
         labels=_labels(record),
     )
+
+
+def stored_spec(record: Record) -> ImageSpec | None:
+    """The spec that the record's id stands for. With None, only its stored context builds that image."""
+    newest = image_spec(record)
+    specs = (replace(newest, recipe=recipe) for recipe in range(RECIPE, 0, -1))
+    return next((spec for spec in specs if spec.stack_id == record.stack_id), None)
 
 
 def _files(record: Record) -> tuple[File, ...]:

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import tokenize
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -14,15 +15,18 @@ from envbuild.stack.context import STACK_ID_LABEL, render_context, seal, text_ha
 from envbuild.stack.recipe import RECIPE, STACK_LABEL
 from envbuild.stack.record import Compat, Copied
 from envbuild.stack.spec import File, HealthCheck, ImageSpec, SearchPath, User, Wheel, WheelLayer
+from envbuild.stack.store import read_stack, stacks_in
 from tests.support.drafts import draft, runtime
 
 # Add a line for each new recipe. Never change one: images with those ids exist.
 FINGERPRINTS = {
     1: "1f711129cbd83f28",
+    2: "1b1927a2b8d4f0da",
 }
 # The same for what only --copy and --compat bring in.
 OPTIONS_FINGERPRINTS = {
     1: "e399a1b7ca5fe7cd",
+    2: "7522e5fd254a51ac",
 }
 
 
@@ -137,6 +141,11 @@ def test_a_new_recipe_is_a_new_id(monkeypatch):
     before = seal(draft()).record.stack_id
     monkeypatch.setattr(recipe, "RECIPE", RECIPE + 1)
     assert seal(draft()).record.stack_id != before
+
+
+def test_a_stack_of_the_first_recipe_still_has_the_spec_that_the_direct_builder_needs():
+    stored = stacks_in(Path(__file__).parents[1] / "releases/33ba3d4/files")
+    assert {recipe.stored_spec(read_stack(path).record).recipe for path in stored} == {1}
 
 
 @pytest.mark.parametrize(

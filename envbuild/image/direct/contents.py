@@ -14,15 +14,16 @@ from envbuild.image.direct.delivery import Advance
 from envbuild.image.direct.installation import RULES
 from envbuild.image.direct.plan import wheel_groups
 from envbuild.image.direct.ready import ReadyBase
+from envbuild.image.direct.stdlib import add_compiled, uncompiled_modules
 from envbuild.image.direct.store import key_of
 from envbuild.image.direct.wheel_layers import WheelInstaller
 from envbuild.oci.layer import DATA, PROGRAM, LayerWriter, Permissions
 from envbuild.stack.context import Sealed
+from envbuild.stack.recipe import OWN_FOLDER, RECIPE_WITH_STDLIB_BYTECODE
 from envbuild.stack.spec import COMPAT_FOLDER, ImageSpec, Wheel
 from envbuild.stack.templates.compat_unpack import libraries
 from envbuild.wheels.archive import Archive, damaged
 
-_OWN_FOLDER = "/opt/envbuild"
 _FOR_ALL = Permissions(0o777)
 _NAMES_SHOWN = 6
 
@@ -54,7 +55,8 @@ class Contents:
 
     def layers(self) -> list[PlannedLayer]:
         spec = self._spec
-        layers = [self._environment(), self._installer_layer(), *map(self._wheels, wheel_groups(spec))]
+        layers = [*self._stdlib(), *self._removals()]
+        layers += [self._environment(), self._installer_layer(), *map(self._wheels, wheel_groups(spec))]
         if spec.compat:
             layers.append(self._compat(spec.compat))
         layers.append(self._context())
@@ -79,12 +81,37 @@ class Contents:
 
         return PlannedLayer(", ".join(names[:_NAMES_SHOWN]) + more, key, wheels, write)
 
+    def _stdlib(self) -> list[PlannedLayer]:
+        """All stacks on one base share it."""
+        spec, base, compiler = self._spec, self._base, self._base.compiler
+        modules = uncompiled_modules(base, spec.python) if spec.recipe >= RECIPE_WITH_STDLIB_BYTECODE else {}
+        if compiler is None or not modules:
+            return []
+
+        def write(writer: LayerWriter, _files: Sequence[Path], _advance: Advance) -> None:
+            add_compiled(modules, compiler.interpreter, writer)
+
+        key = self._key("stdlib", base.source.image.image_id, self._compiled_by)
+        return [PlannedLayer("the standard library's bytecode", key, (), write)]
+
+    def _removals(self) -> list[PlannedLayer]:
+        """A layer of its own, since tools disagree on one that both hides and adds a path."""
+        dropped = sorted(self._base.rootfs.dropped)
+
+        def write(writer: LayerWriter, _files: Sequence[Path], _advance: Advance) -> None:
+            for path in dropped:
+                writer.remove(path)
+
+        title = f"without the base's {' and '.join(dropped)}"
+        return [PlannedLayer(title, self._key("removals", dropped), (), write)] if dropped else []
+
     def _environment(self) -> PlannedLayer:
         """The user, and the venv with the base's pip."""
         spec, base = self._spec, self._base
         locked = {wheel.name for wheels in wheel_groups(spec) for wheel in wheels}
         seeds = [wheel for wheel in base.python.wheels if wheel.name.split("-")[0] not in locked]
-        key = self._key(base.source.image.image_id, spec.user, self._compiled_by, [s.name for s in seeds])
+        inputs = spec.user, self._compiled_by, base.python.command, [seed.name for seed in seeds]
+        key = self._key(base.source.image.image_id, *inputs)
 
         def write(writer: LayerWriter, _files: Sequence[Path], _advance: Advance) -> None:
             self._add_user(writer)
@@ -100,7 +127,9 @@ class Contents:
             "/etc/group": f"{user.name}:x:{user.gid}:\n",
         }
         for path, line in lines.items():
-            writer.add_file(path, rootfs.read(path) + line.encode(), rootfs.permissions.get(path, DATA))
+            before = rootfs.read(path)
+            if line.encode() not in before.splitlines(keepends=True):
+                writer.add_file(path, before + line.encode(), rootfs.permissions.get(path, DATA))
         for folder in self._home:
             writer.add_folder(folder)
 
@@ -133,7 +162,7 @@ class Contents:
                 program = next((m for m in archive.members if m.filename.endswith("/scripts/uv")), None)
                 if program is None:
                     raise damaged(wheel.filename, "it has no uv")
-                writer.add_member(f"{_OWN_FOLDER}/uv", archive, program, PROGRAM)
+                writer.add_member(f"{OWN_FOLDER}/uv", archive, program, PROGRAM)
             advance(wheel.size)
 
         return PlannedLayer(f"uv {wheel.version}", self._key("installer", wheel.sha256), (wheel,), write)
@@ -153,11 +182,11 @@ class Contents:
         """The files that the Dockerfile copies in: the lock by layer, and the scripts."""
         prefix = f"dockerfiles/{self._sealed.record.name}/"
         context = {path.removeprefix(prefix): text for path, text in self._sealed.files.items()}
-        places = {"system.sh": f"{_OWN_FOLDER}-system.sh", "install.py": f"{_OWN_FOLDER}/install.py"}
+        places = {"system.sh": f"{OWN_FOLDER}-system.sh", "install.py": f"{OWN_FOLDER}/install.py"}
         if self._spec.wheel_toolkit:
-            places["cuda_home.py"] = f"{_OWN_FOLDER}/cuda_home.py"
+            places["cuda_home.py"] = f"{OWN_FOLDER}/cuda_home.py"
         for name in ("installer", *(layer.name for layer in self._spec.layers)):
-            places[f"layers/{name}/requirements.txt"] = f"{_OWN_FOLDER}/{name}.txt"
+            places[f"layers/{name}/requirements.txt"] = f"{OWN_FOLDER}/{name}.txt"
         files = [(path, context[name], DATA) for name, path in places.items()]
         files += [(file.path, context[file.template], Permissions(file.mode)) for file in self._spec.files]
 
@@ -165,7 +194,7 @@ class Contents:
             for path, text, permissions in files:
                 writer.add_file(path, text.encode(), permissions)
 
-        return PlannedLayer(_OWN_FOLDER, self._key(files), (), write)
+        return PlannedLayer(OWN_FOLDER, self._key(files), (), write)
 
     def _copied(self, archive: bytes) -> PlannedLayer:
         """A folder entry would replace a link of the base, so each path goes where those links lead."""

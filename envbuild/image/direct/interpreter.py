@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -30,7 +31,7 @@ class Description(Model, frozen=True):
     """The environment's activation scripts, by name."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Interpreter:
     """It sees the base and `scratch`. Nothing that it could have put there is opened outside the sandbox."""
 
@@ -38,20 +39,29 @@ class Interpreter:
     root: Path
     home: Path
     scratch: Path
+    venv: str
+    _description: Description | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def describe(self, venv: str) -> Description:
-        """Call it first: it leaves in `scratch` the bytecode of what `compile` imports."""
-        printed = self._run(["describe", venv], writable=[self.scratch])
-        try:
-            return msgspec.json.decode(printed, type=Description)
-        except msgspec.MsgspecError as error:
-            raise SurroundingsError("build-failed", f"The base's Python gave no answer: {error}.") from error
+    def describe(self) -> Description:
+        """It runs once, and leaves in `scratch` the bytecode of what `compile` imports."""
+        with self._lock:
+            try:
+                self._description = self._description or msgspec.json.decode(
+                    self._run(["describe", self.venv], writable=[self.scratch]), type=Description
+                )
+            except msgspec.MsgspecError as error:
+                raise SurroundingsError(
+                    "build-failed", f"The base's Python gave no answer: {error}."
+                ) from error
+            return self._description
 
     def compile(self, wheel: Path, sources: Sequence[tuple[str, str]], archive: Path) -> None:
         """Each source is a member's name with its installed path.
 
         What marshal writes depends on what its process did before, so each call gets a new one.
         """
+        self.describe()
         with archive.open("wb") as sink:
             arguments = ["compile", str(wheel.resolve())]
             self._run(arguments, json.dumps(sources).encode(), sink, readable=[wheel.resolve(), self.scratch])
@@ -82,7 +92,9 @@ class Interpreter:
         return done.stdout
 
 
-def interpreter_of(rootfs: RootFs, python: BasePython, platform: str, scratch: Path) -> Interpreter:
+def interpreter_of(
+    rootfs: RootFs, python: BasePython, platform: str, scratch: Path, venv: str
+) -> Interpreter:
     program = rootfs.on_host(python.executable)
     command: tuple[str, ...] = (str(program),)
     if loader := _loader(program):
@@ -96,7 +108,7 @@ def interpreter_of(rootfs: RootFs, python: BasePython, platform: str, scratch: P
             str(rootfs.on_host(folder)) for folder in (f"{python.prefix}/lib", *folders)
         )
         command = (str(rootfs.on_host(loader)), "--inhibit-cache", "--library-path", libraries, *command)
-    return Interpreter(command, rootfs.folder, rootfs.on_host(python.prefix), scratch)
+    return Interpreter(command, rootfs.folder, rootfs.on_host(python.prefix), scratch, venv)
 
 
 def _loader(program: Path) -> str | None:

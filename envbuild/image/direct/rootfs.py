@@ -10,7 +10,7 @@ import posixpath
 import re
 import shutil
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -20,7 +20,9 @@ from isal import igzip
 from envbuild.errors import InputError
 from envbuild.oci.layer import DATA, FOLDER, Permissions
 
-_WANTED = re.compile(r"python|/lib[^/]*\.so[.\d]*$|/ld-[^/]*$|^/etc/(passwd|group)$|^/var/lib/dpkg/status$")
+_WANTED = re.compile(
+    r"python|/pyvenv\.cfg$|/lib[^/]*\.so[.\d]*$|/ld-[^/]*$|^/etc/(passwd|group)$|^/var/lib/dpkg/status$"
+)
 _UNWANTED = re.compile(r"\.a$|/site-packages/|/tests?/|/lib(clang|LLVM)")
 _MOST_LINKS = 40
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
@@ -33,6 +35,8 @@ class RootFs:
     folder: Path
     links: dict[str, str] = field(default_factory=dict)
     permissions: dict[str, Permissions] = field(default_factory=dict)
+    dropped: set[str] = field(default_factory=set)
+    """The folders that the base has, and that the image must not keep."""
 
     def resolve(self, path: str) -> str:
         """The path with no link in it, as a process in the image would follow it."""
@@ -57,18 +61,24 @@ class RootFs:
         return file.read_bytes() if file.is_file() else b""
 
 
-def unpack(layers: Iterable[Path], folder: Path) -> RootFs:
-    """Python, the shared libraries, the users and the list of packages, from the blobs of the layers."""
+def unpack(layers: Iterable[Path], folder: Path, unwanted: Sequence[str] = ()) -> RootFs:
+    """Python, the shared libraries, the users and the list of packages, from the blobs of the layers.
+
+    The result is the base as it is once the `unwanted` folders are deleted.
+    """
     rootfs = RootFs(folder)
     folder.mkdir(parents=True)
     for blob in layers:
         try:
             with _open_layer(blob) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
-                _apply(archive, rootfs)
+                written = _apply(archive, rootfs)
         except (tarfile.TarError, EOFError, igzip.BadGzipFile) as error:
             raise InputError(
                 "bad-base-image", f"A layer of the base is not a tar or tar+gzip: {error}."
             ) from error
+        rootfs.dropped.update(top for top in unwanted for path in written if _is_within(path, top))
+    for top in rootfs.dropped:
+        _remove(rootfs, top, keep=set())
     _write_links(rootfs)
     return rootfs
 
@@ -79,7 +89,8 @@ def _open_layer(blob: Path) -> IO[bytes]:
     return igzip.open(blob) if compressed else blob.open("rb")  # type: ignore[no-untyped-call]
 
 
-def _apply(archive: tarfile.TarFile, rootfs: RootFs) -> None:
+def _apply(archive: tarfile.TarFile, rootfs: RootFs) -> set[str]:
+    """Returns the paths that the layer has."""
     written: set[str] = set()
     for member in archive:
         parent, name = posixpath.split(posixpath.normpath("/" + member.name.lstrip("/")))
@@ -93,6 +104,7 @@ def _apply(archive: tarfile.TarFile, rootfs: RootFs) -> None:
         elif name:
             written.add(path)
             _add(archive, member, path, rootfs)
+    return written
 
 
 def _add(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, rootfs: RootFs) -> None:
@@ -118,11 +130,15 @@ def _add(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, rootfs: R
             os.utime(file, (member.mtime, member.mtime))
 
 
+def _is_within(path: str, top: str) -> bool:
+    return f"{path}/".startswith(f"{top.rstrip('/')}/")
+
+
 def _remove(rootfs: RootFs, path: str, keep: set[str]) -> None:
     """What earlier layers have at or under `path`."""
 
     def goes(other: str) -> bool:
-        return f"{other}/".startswith(f"{path.rstrip('/')}/") and other not in keep
+        return _is_within(other, path) and other not in keep
 
     for listing in (rootfs.links, rootfs.permissions):
         for other in list(filter(goes, listing)):

@@ -19,7 +19,7 @@ from envbuild.image.wheelhouse import wheels_in
 from envbuild.oci.reference import parse_repository
 from envbuild.oci.registry import Registry
 from envbuild.progress import Progress
-from envbuild.stack.recipe import image_spec
+from envbuild.stack.recipe import image_spec, stored_spec
 from envbuild.stack.record import Record, Stack
 from envbuild.stack.store import load_sealed
 
@@ -27,7 +27,7 @@ from envbuild.stack.store import load_sealed
 def build_direct(stack: Stack, options: BuildOptions, out: Path, progress: Progress) -> Built:
     """Raises NeedsDockerfile, with nothing written to a destination, if this builder cannot serve."""
     record = stack.record
-    sealed, spec = load_sealed(stack), image_spec(record)
+    sealed, spec = load_sealed(stack), stored_spec(record) or image_spec(record)
     if reason := why_not_direct(record, spec):
         raise NeedsDockerfile(reason)
     if options.builder != DIRECT and sys.platform != "linux":

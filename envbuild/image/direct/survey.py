@@ -32,6 +32,10 @@ def find_python(rootfs: RootFs, search_path: str, version: str) -> BasePython | 
     if command is None:
         return None
     executable = rootfs.resolve(command)
+    if rootfs.on_host(
+        f"{posixpath.dirname(command)}/../pyvenv.cfg"
+    ).is_file():  # An environment is no base for another.
+        command = executable
     prefix = posixpath.dirname(posixpath.dirname(executable))
     header = rootfs.read(f"{prefix}/include/python{version}/patchlevel.h").decode(errors="replace")
     release = re.search(r'define PY_VERSION\s+"(\d+\.\d+\.\d+)', header)

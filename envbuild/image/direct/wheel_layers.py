@@ -50,7 +50,7 @@ class WheelInstaller:
             for installation, files in zip(self._one_by_one(wheels), listings, strict=True):
                 add_toolkit_files(writer, home, installation, files, self._spec.platform)
         for batch in batches:
-            _add_bytecode(batch.result(), writer)
+            add_bytecode(batch.result(), writer)
             advance(_BATCH_COST * share)
 
     def _one_by_one(self, wheels: Sequence[Path]) -> Iterator[Installation]:
@@ -115,7 +115,7 @@ def _batches(files: Sequence[InstalledFile], venv: Venv) -> Iterator[list[tuple[
         yield batch
 
 
-def _add_bytecode(compiled: Path, writer: LayerWriter) -> None:
+def add_bytecode(compiled: Path, writer: LayerWriter) -> None:
     with compiled.open("rb") as stream:
         archive = Archive(stream, compiled.name)
         for member in archive.members:

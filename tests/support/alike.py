@@ -18,6 +18,7 @@ def _settings(image):
     config = {name: value for name, value in daemon.api().inspect_image(image)["Config"].items() if value}
     for label in ("io.envbuild.builder", "io.envbuild.layers", "io.buildah.version"):
         config["Labels"].pop(label, None)
+    config.pop("ArgsEscaped", None)  # BuildKit sets it, and it means something only on Windows.
     return {**config, "Env": sorted(config["Env"])}
 
 

@@ -37,6 +37,7 @@ ROWS = [
     "sandbox",
     "image",
     "simulator",
+    "probe",
     "trial",
     "make",
     "verify",

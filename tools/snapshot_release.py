@@ -35,9 +35,9 @@ from envbuild.cli.app import build_app
 from envbuild.formats import Model
 from envbuild.image.bases import pin_digest
 from envbuild.paths import shipped_root
+from envbuild.probe.events import MARKER
 from envbuild.progress import SILENT
 from envbuild.stack.store import find_stack
-from envbuild.verify.probe.events import MARKER
 
 BASE_DIGEST = "sha256:" + "b" * 64
 FLEET = """\

@@ -21,6 +21,9 @@ from envbuild.hardware.gpus import Gpu
 from envbuild.image.bases import base_of
 from envbuild.image.source import remote_source
 from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
+from envbuild.probe.events import Started
+from envbuild.probe.plan import Plan
+from envbuild.probe.program import program_source
 from envbuild.progress import Progress
 from envbuild.redact import redact
 from envbuild.secret import find_secrets, refuse_secrets
@@ -34,9 +37,6 @@ from envbuild.stack.store import find_stack
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.place import jobs_that_fit
 from envbuild.verify.plans import Planner
-from envbuild.verify.probe.events import Started
-from envbuild.verify.probe.plan import Plan
-from envbuild.verify.program import program_source
 from envbuild.verify.results import parse_event, report_from
 
 LARGEST_LOG = 32 << 20

@@ -14,11 +14,11 @@ from envbuild.image import daemon
 from envbuild.image.build import describe_image
 from envbuild.image.chosen import ChosenImage
 from envbuild.image.export import Exported
+from envbuild.probe import inventory
 from envbuild.progress import Progress
 from envbuild.publish.sbom import DescribedImage, not_listed, sbom
 from envbuild.stack.record import Record
 from envbuild.stack.report import Report, read_reports
-from envbuild.verify.probe import inventory
 
 
 def export_sbom(record: Record, image: ChosenImage | None, out: Path, progress: Progress) -> Exported:

@@ -12,13 +12,13 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.image.direct.installation import Venv
 from envbuild.image.direct.store import open_store
 from envbuild.image.options import DIRECT, BuildOptions
+from envbuild.probe.installed import check_files
+from envbuild.probe.session import Failed
 from envbuild.progress import Progress
 from envbuild.rehearse.images import build_as_asked
 from envbuild.stack.recipe import image_spec
 from envbuild.stack.record import Record, Stack
 from envbuild.verify.misrecorded import true_hashes
-from envbuild.verify.probe.installed import check_files
-from envbuild.verify.probe.session import Failed
 
 
 @dataclass(frozen=True)

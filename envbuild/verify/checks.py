@@ -8,8 +8,8 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Finding, errors
 from envbuild.logs.runaway import runaway
 from envbuild.logs.signatures import scan_log
+from envbuild.probe.events import Checked, ServerRan
 from envbuild.stack.report import Check, Source, Status
-from envbuild.verify.probe.events import Checked, ServerRan
 
 _LOG_LINES = 40
 _LOG_WIDTH = 400

@@ -21,9 +21,9 @@ from envbuild.image.build import Built
 from envbuild.image.gpu_container import started
 from envbuild.image.volumes import home_volume, remove_stale_volumes
 from envbuild.models.fetch import LocalModel
+from envbuild.probe.program import program_source
 from envbuild.stack.record import Record
 from envbuild.verify.place import GRACE, Task, jobs_that_fit
-from envbuild.verify.program import program_source
 from envbuild.verify.results import parse_event
 
 if TYPE_CHECKING:

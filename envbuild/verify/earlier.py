@@ -13,9 +13,9 @@ from envbuild.errors import EnvbuildError
 from envbuild.files import write_atomic
 from envbuild.formats import Model, load, to_json
 from envbuild.paths import cache_root
+from envbuild.probe.program import program_source
 from envbuild.stack.report import Check
 from envbuild.verify.place import Task
-from envbuild.verify.program import program_source
 from envbuild.verify.results import now
 
 _FORMAT = 1

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from envbuild.hardware.detect import LocalGpu
 from envbuild.models.fetch import LocalModel
-from envbuild.verify.probe.plan import Plan
+from envbuild.probe.plan import Plan
 
 GRACE = 30.0
 """The program keeps the time limit itself. This long after it, it is killed."""

@@ -13,6 +13,7 @@ from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
 from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
 from envbuild.models.standin.folder import Dummy
+from envbuild.probe.plan import Contents, Plan, Script, Serve, Target
 from envbuild.service.cases import ModelCases
 from envbuild.service.launch import Launch
 from envbuild.service.plan import plan_launch
@@ -23,7 +24,6 @@ from envbuild.stack.recipe import COMPAT_VARIABLE
 from envbuild.stack.record import Record, Support
 from envbuild.verify.misrecorded import true_hashes
 from envbuild.verify.options import VerifyOptions
-from envbuild.verify.probe.plan import Contents, Plan, Script, Serve, Target
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from envbuild.findings import Code, Finding
 from envbuild.hardware.arch import Arch
 from envbuild.logs.signatures import scan_log
 from envbuild.models.standin.folder import Dummy
+from envbuild.probe.events import SimulatorRan
+from envbuild.probe.session import some
 from envbuild.simulator.choice import rehearsing, switches_for
 from envbuild.simulator.machine import Machine
 from envbuild.simulator.trace import RUN_TIME, Fault, Trace
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check, Compilation, KernelLibrary, Rehearsal, Status
 from envbuild.verify.checks import log_check
-from envbuild.verify.probe.events import SimulatorRan
-from envbuild.verify.probe.session import some
 from envbuild.verify.sizes import compare_sizes, sizes_check
 
 _NO_LINKS = "the cards had no peer access, so collectives went to NCCL, and not to the engine's own kernels"

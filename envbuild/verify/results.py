@@ -14,13 +14,7 @@ from msgspec.structs import replace
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError
 from envbuild.models.standin.folder import Dummy
-from envbuild.progress import Progress
-from envbuild.redact import redact
-from envbuild.simulator.machine import Machine
-from envbuild.stack.record import Record
-from envbuild.stack.report import REPORT_FORMAT, Check, Level, Rehearsal, Report, Serving, redact_report
-from envbuild.verify.checks import check_of, host_check, server_checks, tail
-from envbuild.verify.probe.events import (
+from envbuild.probe.events import (
     KINDS,
     MARKER,
     Checked,
@@ -34,6 +28,12 @@ from envbuild.verify.probe.events import (
     Started,
     Waiting,
 )
+from envbuild.progress import Progress
+from envbuild.redact import redact
+from envbuild.simulator.machine import Machine
+from envbuild.stack.record import Record
+from envbuild.stack.report import REPORT_FORMAT, Check, Level, Rehearsal, Report, Serving, redact_report
+from envbuild.verify.checks import check_of, host_check, server_checks, tail
 from envbuild.verify.rehearsal import judge
 
 _SIGN_OF_LIFE_WIDTH = 160

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import SurroundingsError
 from envbuild.models.ref import ModelRef
+from envbuild.probe.events import Ended, Event, Finished
 from envbuild.progress import Progress
 from envbuild.redact import redact
 from envbuild.service.launch import Launch
@@ -18,7 +19,6 @@ from envbuild.verify.checks import host_check
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.place import Place, Task
 from envbuild.verify.plans import Planner
-from envbuild.verify.probe.events import Ended, Event, Finished
 from envbuild.verify.results import Results, announce, parse_event, without_secrets
 from envbuild.verify.setup import Goal, Models
 

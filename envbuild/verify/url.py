@@ -10,14 +10,14 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.files import write_atomic
 from envbuild.formats import Model, to_json
+from envbuild.probe.conversation import ON_CPU, ON_GPU
+from envbuild.probe.events import Event, ServerRan
+from envbuild.probe.served import check_server
+from envbuild.probe.server import Server, api_key
+from envbuild.probe.session import Session
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.report import Check, Serving
 from envbuild.verify.options import DEFAULT_TIMEOUT
-from envbuild.verify.probe.conversation import ON_CPU, ON_GPU
-from envbuild.verify.probe.events import Event, ServerRan
-from envbuild.verify.probe.served import check_server
-from envbuild.verify.probe.server import Server, api_key
-from envbuild.verify.probe.session import Session
 from envbuild.verify.reports import junit
 from envbuild.verify.results import Results, announce, now, without_secrets
 

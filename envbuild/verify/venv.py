@@ -21,13 +21,13 @@ from envbuild.findings import Finding
 from envbuild.lifeline import if_we_die
 from envbuild.models.fetch import LocalModel
 from envbuild.paths import cache_root
+from envbuild.probe.program import program_source
 from envbuild.sandbox.host import gpu_devices
 from envbuild.sandbox.run import Sandbox, refusal
 from envbuild.stack.installed import Installed
 from envbuild.stack.report import Check
 from envbuild.verify.checks import findings_check
 from envbuild.verify.place import GRACE, Task, jobs_that_fit
-from envbuild.verify.program import program_source
 
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CC", "CXX", "LANG", "USER")
 """What finds the host's compilers and driver. Other variables could lead an engine to the user's caches."""

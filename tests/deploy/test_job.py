@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from envbuild import api
+from envbuild.probe.events import Checked, Ended, Finished, SimulatorRan, Started, to_line
 from envbuild.simulator.trace import Launched, Trace
 from envbuild.stack.context import BASE_LABEL, STACK_ID_LABEL
 from envbuild.stack.store import find_stack
-from envbuild.verify.probe.events import Checked, Ended, Finished, SimulatorRan, Started, to_line
 from tests.support.cli import envbuild
 from tests.support.demo_matrix import NEW, write_matrix
 from tests.support.registry import LocalRegistry, push_small_image

@@ -17,12 +17,12 @@ from envbuild.api.environments import install
 from envbuild.errors import EnvbuildError
 from envbuild.image.venv import installer
 from envbuild.image.venv.activation import write_activation
+from envbuild.probe.installed import check_files
+from envbuild.probe.session import Failed
 from envbuild.progress import SILENT
 from envbuild.stack.context import seal
 from envbuild.stack.installed import Installed, read_installed
 from envbuild.stack.store import write_stack
-from envbuild.verify.probe.installed import check_files
-from envbuild.verify.probe.session import Failed
 from tests.support.cli import envbuild
 from tests.support.drafts import draft, pin, pin_of, runtime
 from tests.support.index import LocalIndex

@@ -14,13 +14,13 @@ from envbuild.models.ref import ModelRef
 from envbuild.models.standin import tensors
 from envbuild.models.standin.cut import cut_config
 from envbuild.models.standin.folder import write_dummy
+from envbuild.probe.events import SimulatorRan
 from envbuild.progress import SILENT
 from envbuild.simulator.choice import machine_for
 from envbuild.simulator.trace import Launched, Trace
 from envbuild.stack.record import Support
 from envbuild.stack.report import Check
 from envbuild.verify.options import parse_options
-from envbuild.verify.probe.events import SimulatorRan
 from envbuild.verify.rehearsal import judge
 from envbuild.verify.setup import check_folder, goals_for, models_for
 from tests.support.models import CONFIGS, config_of, described, model_folder

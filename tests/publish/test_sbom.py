@@ -12,10 +12,10 @@ from packageurl import PackageURL
 
 from envbuild import api
 from envbuild.paths import shipped_root
+from envbuild.probe.inventory import inventory
 from envbuild.publish.sbom import DescribedImage, sbom
 from envbuild.stack.installer import installer_pin
 from envbuild.stack.store import find_stack, read_stack, stacks_in
-from envbuild.verify.probe.inventory import inventory
 from tests.support.demo_matrix import IMAGE_ID, NEW, write_matrix, write_report
 from tests.support.deploy import REFERENCE, list_as_published, program
 

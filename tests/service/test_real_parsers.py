@@ -9,9 +9,9 @@ import pytest
 from envbuild import api
 from envbuild.models.knowledge import ModelKnowledge
 from envbuild.paths import shipped_root
+from envbuild.probe.arguments import parse_only
+from envbuild.probe.session import Failed
 from envbuild.stack.store import read_stack
-from envbuild.verify.probe.arguments import parse_only
-from envbuild.verify.probe.session import Failed
 
 MODEL = "/models/placeholder"
 VALUES = {

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 import envbuild
+from envbuild.probe import compilers, gpu
+from envbuild.probe.plan import Target
+from envbuild.probe.session import Failed, Session
 from envbuild.simulator import generate
 from envbuild.simulator.build import CannotBuild, build
 from envbuild.simulator.machine import HostKernel
 from envbuild.simulator.trace import RUN_TIME
-from envbuild.verify.probe import compilers, gpu
-from envbuild.verify.probe.plan import Target
-from envbuild.verify.probe.session import Failed, Session
 from tests.simulator import cases
 from tests.simulator.conftest import STRICT
 from tests.support.serving import install_wheels, needs_gcc

@@ -9,9 +9,9 @@ from envbuild.catalog.catalog import load_catalog
 from envbuild.errors import InputError
 from envbuild.index.client import Index
 from envbuild.index.settings import load_settings
+from envbuild.probe.installed import check_files
+from envbuild.probe.session import Failed
 from envbuild.verify.misrecorded import FILE, MisrecordedFile, true_hashes
-from envbuild.verify.probe.installed import check_files
-from envbuild.verify.probe.session import Failed
 from tests.support.drafts import draft, pin_of
 from tests.support.serving import install_wheels
 from tests.support.wheel import build_wheel

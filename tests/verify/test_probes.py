@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from envbuild.verify.probe import arguments, compilers, gpu, installed, native
-from envbuild.verify.probe.process import isolated
-from envbuild.verify.probe.session import Failed, Session
+from envbuild.probe import arguments, compilers, gpu, installed, native
+from envbuild.probe.process import isolated
+from envbuild.probe.session import Failed, Session
 from tests.support.serving import compile_library, install_wheels, needs_gcc
 
 

@@ -14,12 +14,12 @@ from envbuild.catalog.catalog import load_catalog
 from envbuild.catalog.engine import Build, Probe
 from envbuild.errors import InputError
 from envbuild.models.ref import ModelRef
+from envbuild.probe.program import program_source
+from envbuild.probe.server import ends_in_traceback
 from envbuild.service.own import OwnSetup
 from envbuild.stack.record import Pin, Support
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.plans import Planner
-from envbuild.verify.probe.server import ends_in_traceback
-from envbuild.verify.program import program_source
 from envbuild.verify.results import report_from
 from tests.support.serving import compile_library, failures, fake_record, needs_gcc
 

@@ -11,13 +11,13 @@ from envbuild.errors import InputError, Refusal, SurroundingsError
 from envbuild.hardware.arch import Arch
 from envbuild.matrix.grid import load_grid
 from envbuild.matrix.levels import standing_reports
+from envbuild.probe.events import Finished, FoundGpu, SimulatorRan
 from envbuild.publish.evidence import proof_of
 from envbuild.simulator.choice import gpus_to_simulate, machine_for
 from envbuild.simulator.trace import RUN_TIME, Fault, Launched, Trace
 from envbuild.stack.record import Support
 from envbuild.stack.report import Check
 from envbuild.verify.options import parse_options
-from envbuild.verify.probe.events import Finished, FoundGpu, SimulatorRan
 from envbuild.verify.rehearsal import judge
 from envbuild.verify.reports import junit
 from envbuild.verify.results import Results

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from envbuild.errors import Refusal, SurroundingsError
+from envbuild.probe.events import Checked, Finished, FoundGpu
 from envbuild.stack.report import read_reports
-from envbuild.verify.probe.events import Checked, Finished, FoundGpu
 from envbuild.verify.reports import write_report
 from envbuild.verify.results import Results
 from envbuild.verify.verdict import require_level

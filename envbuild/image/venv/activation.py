@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
 
 from envbuild.files import write_atomic
-from envbuild.hardware.arch import Arch
 from envbuild.stack.context import TEMPLATES
 from envbuild.stack.installed import Installed
 from envbuild.stack.quoting import checked, one_line

@@ -111,7 +111,7 @@ def move_in(new: Path, folder: Path, previous: Receipt, kept: Path) -> tuple[str
 
 
 def mend(new: Path, folder: Path, damaged: Sequence[Path], kept: Path) -> None:
-    """Lay the files of `new` over the folder's. What the user added stays; what they changed goes to `kept`."""
+    """Lay the files of `new` over the folder's. The user's additions stay, and their changes go to `kept`."""
     changed = set(damaged)
 
     def lay(source: Path, target: Path) -> None:

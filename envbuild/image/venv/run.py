@@ -10,8 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuild.service.lines import example_lines, shell_line
-from envbuild.service.lines import example_lines, shell_line
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.hardware.arch import Arch
@@ -24,6 +22,7 @@ from envbuild.image.venv.folder import check_ours, held, mark_as_ours, mend, mov
 from envbuild.image.venv.users_files import edited, place_to_keep, rival_files, set_aside
 from envbuild.index.settings import load_settings
 from envbuild.progress import SILENT, Progress
+from envbuild.service.lines import example_lines, shell_line
 from envbuild.stack.context import TEMPLATES
 from envbuild.stack.installed import OWN_FOLDER, RECEIPT_FORMAT, Installed, Receipt, receipt_file
 from envbuild.stack.quoting import checked
@@ -48,7 +47,7 @@ class InstallOptions:
 
 @dataclass(frozen=True)
 class Installation:
-    """`serve` has each distinct shell line with its architectures. `notes` say what is missing or unchecked."""
+    """`serve` has each distinct line with its architectures. `notes` say what is missing or unchecked."""
 
     installed: Installed
     changed: bool
@@ -68,7 +67,7 @@ def install(
     archs: Sequence[Arch] = (),
     progress: Progress = SILENT,
 ) -> Installation:
-    """Check this machine, then install. `archs` narrows the serve lines; without it, this machine's GPUs do."""
+    """Check this machine, then install. `archs` narrows the serve lines; by default, the GPUs here do."""
     record = load_sealed(stack).record
     folder = folder.expanduser().resolve()
     check_ours(folder)
@@ -105,7 +104,9 @@ def install(
     notes = (*host.missing_packages(record, catalog), *host.unserved_gpus(record, cards), *_notes(installed))
     if kept.exists():
         notes = (f"Files that you had added or changed were in the way, and are now in {kept}", *notes)
-    lines = example_lines(record, archs or here, catalog, lambda launch: shell_line(launch, installed.activate))
+    lines = example_lines(
+        record, archs or here, catalog, lambda launch: shell_line(launch, installed.activate)
+    )
     return Installation(installed, anew or bool(damaged), lines, notes)
 
 
@@ -165,8 +166,8 @@ def _check_disk(record: Record, folder: Path, downloads: Path | None) -> None:
     if free < needed:
         raise SurroundingsError(
             "disk-full",
-            f"Installing {record.name} takes about {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB "
-            "free. Make room, or choose another disk with --to.",
+            f"Installing {record.name} takes about {needed / 1e9:.1f} GB, and {folder} has "
+            f"{free / 1e9:.1f} GB free. Make room, or choose another disk with --to.",
         )
 
 

@@ -49,7 +49,9 @@ def added_files(folder: Path, previous: Receipt, new: Path) -> Iterator[Path]:
     for info in folder.glob("lib/*/site-packages/*.dist-info"):
         if info.stem in previous.packages and not _reinstalled(info, folder):
             ours.update(_listed(info))
-    changed = set(damaged_files(Installed(folder, previous.record), previous.packages) if previous.record else ())
+    changed = set(
+        damaged_files(Installed(folder, previous.record), previous.packages) if previous.record else ()
+    )
     for entry in previous.entries:
         for path in _files(folder / entry):
             made_again = os.path.lexists(new / path.relative_to(folder))

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 from envbuild.hardware.arch import Arch
-from envbuild.verify.probe.process import run
-from envbuild.verify.probe.session import Failed, Session
+from envbuild.probe.process import run
+from envbuild.probe.session import Failed, Session
 
 _EXTENSION = """\
 #include <Python.h>

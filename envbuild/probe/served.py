@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from functools import partial
 
 from envbuild.models.left_out import MODEL_FILES_LEFT_OUT
-from envbuild.verify.probe import gpu
-from envbuild.verify.probe.conversation import ON_CPU, ON_GPU, Budget, Conversation
-from envbuild.verify.probe.events import ServerRan
-from envbuild.verify.probe.plan import Plan, Serve, Target
-from envbuild.verify.probe.process import isolated
-from envbuild.verify.probe.server import NO_TELEMETRY, OwnServer, Server, ServerChecks, start_server
-from envbuild.verify.probe.session import Session, Skipped
+from envbuild.probe import gpu
+from envbuild.probe.conversation import ON_CPU, ON_GPU, Budget, Conversation
+from envbuild.probe.events import ServerRan
+from envbuild.probe.plan import Plan, Serve, Target
+from envbuild.probe.process import isolated
+from envbuild.probe.server import NO_TELEMETRY, OwnServer, Server, ServerChecks, start_server
+from envbuild.probe.session import Session, Skipped
 
 
 def check_server(

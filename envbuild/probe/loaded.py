@@ -10,12 +10,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
+from envbuild.probe import arguments, compilers, installed, native
+from envbuild.probe.plan import Contents, Plan, Target
+from envbuild.probe.process import isolated
+from envbuild.probe.rehearsed import simulated
+from envbuild.probe.session import Failed, Session, Skipped
 from envbuild.simulator.build import CannotBuild
-from envbuild.verify.probe import arguments, compilers, installed, native
-from envbuild.verify.probe.plan import Contents, Plan, Target
-from envbuild.verify.probe.process import isolated
-from envbuild.verify.probe.rehearsed import simulated
-from envbuild.verify.probe.session import Failed, Session, Skipped
 
 T = TypeVar("T")
 

@@ -14,13 +14,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 
-from envbuild.verify.probe.session import Failed, as_failure
+from envbuild.probe.session import Failed, as_failure
 
 T = TypeVar("T")
 
 _LOG_BYTES = 200_000
 """Kept from each end of a log: a fall-back shows at its start, a crash at its end."""
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 _TASK = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as p; p.task_main(*sys.argv[2:])"
 
 

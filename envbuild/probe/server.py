@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
-from envbuild.verify.probe.client import Broken, Client, CutOff, Refused, Unreachable
-from envbuild.verify.probe.plan import Plan, Serve, Target
-from envbuild.verify.probe.process import Process, last_error
-from envbuild.verify.probe.session import Failed, Session
+from envbuild.probe.client import Broken, Client, CutOff, Refused, Unreachable
+from envbuild.probe.plan import Plan, Serve, Target
+from envbuild.probe.process import Process, last_error
+from envbuild.probe.session import Failed, Session
 
 API_KEY_VARIABLES = ("ENVBUILD_API_KEY", "OPENAI_API_KEY")
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}

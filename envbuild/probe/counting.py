@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from envbuild.verify.probe.client import Refused, Reply
-from envbuild.verify.probe.conversation import CAPITALS, Conversation
-from envbuild.verify.probe.media import media_part
-from envbuild.verify.probe.session import Failed
+from envbuild.probe.client import Refused, Reply
+from envbuild.probe.conversation import CAPITALS, Conversation
+from envbuild.probe.media import media_part
+from envbuild.probe.session import Failed
 
 _WHOLE, _STREAMED = 8, 24
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envbuild.hardware.arch import Arch, cubin_runs, ptx_runs
-from envbuild.verify.probe.compilers import c_compiler
-from envbuild.verify.probe.process import run
-from envbuild.verify.probe.session import Failed, Session, some
+from envbuild.probe.compilers import c_compiler
+from envbuild.probe.process import run
+from envbuild.probe.session import Failed, Session, some
 
 DRIVER = "libcuda.so.1"
 _STUB_ERROR = 34

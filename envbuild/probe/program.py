@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_EMPTY_PACKAGES = ("__init__.py", "hardware/__init__.py", "models/__init__.py", "verify/__init__.py")
+_EMPTY_PACKAGES = ("__init__.py", "hardware/__init__.py", "models/__init__.py")
 _FILES = (
     "hardware/arch.py",
     "models/left_out.py",
-    "verify/probe/*.py",
+    "probe/*.py",
     "simulator/*.py",
     "simulator/**/*.[ch]",
 )
@@ -25,7 +25,7 @@ with tempfile.TemporaryDirectory(prefix="envbuild-") as root:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(source, encoding="utf-8")
     sys.path.insert(0, root)
-    from envbuild.verify.probe.main import main
+    from envbuild.probe.main import main
 
     sys.exit(main(sys.argv[1:]))
 """

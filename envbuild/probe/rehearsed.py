@@ -11,17 +11,17 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from envbuild.probe import installed
+from envbuild.probe.compilers import c_compiler
+from envbuild.probe.conversation import ON_GPU
+from envbuild.probe.counting import Counting
+from envbuild.probe.events import SimulatorRan, Waiting
+from envbuild.probe.plan import Plan, Serve, Target
+from envbuild.probe.server import NO_TELEMETRY, OwnServer, ServerChecks, start_server
+from envbuild.probe.session import Failed, Session
 from envbuild.simulator.build import CannotBuild, Simulator, build
 from envbuild.simulator.machine import Machine
 from envbuild.simulator.trace import Trace, read_trace
-from envbuild.verify.probe import installed
-from envbuild.verify.probe.compilers import c_compiler
-from envbuild.verify.probe.conversation import ON_GPU
-from envbuild.verify.probe.counting import Counting
-from envbuild.verify.probe.events import SimulatorRan, Waiting
-from envbuild.verify.probe.plan import Plan, Serve, Target
-from envbuild.verify.probe.server import NO_TELEMETRY, OwnServer, ServerChecks, start_server
-from envbuild.verify.probe.session import Failed, Session
 
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 30
 _TUNING_RESULTS = ("*.best_config", "*.autotune.json", "autotune*/**/*.json", "*_autotune*/**/*.json")

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from envbuild.verify.probe.events import Checked, Event, Source
+from envbuild.probe.events import Checked, Event, Source
 
 
 class Failed(Exception):

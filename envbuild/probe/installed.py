@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from envbuild.verify.probe.session import Failed, some
+from envbuild.probe.session import Failed, some
 
 _CODE = (".py", ".pth", ".so")
 _VENV_PACKAGES = ("pip", "setuptools")

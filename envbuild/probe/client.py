@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from envbuild.verify.probe.session import Failed, Session
+from envbuild.probe.session import Failed, Session
 
 T = TypeVar("T")
 

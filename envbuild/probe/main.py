@@ -9,13 +9,13 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.verify.probe.events import Ended, Event, Finished, Listed, Started, to_line
-from envbuild.verify.probe.inventory import inventory
-from envbuild.verify.probe.loaded import check_loaded
-from envbuild.verify.probe.plan import Plan
-from envbuild.verify.probe.rehearsed import check_rehearsed
-from envbuild.verify.probe.served import check_served, model_folder
-from envbuild.verify.probe.session import Session
+from envbuild.probe.events import Ended, Event, Finished, Listed, Started, to_line
+from envbuild.probe.inventory import inventory
+from envbuild.probe.loaded import check_loaded
+from envbuild.probe.plan import Plan
+from envbuild.probe.rehearsed import check_rehearsed
+from envbuild.probe.served import check_served, model_folder
+from envbuild.probe.session import Session
 
 _PRINTING = threading.Lock()
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from envbuild.verify.probe.process import ROOT, Process
-from envbuild.verify.probe.session import Failed
+from envbuild.probe.process import ROOT, Process
+from envbuild.probe.session import Failed
 
 # Python runs this module at its start, so the entry point may be any program that ends up starting Python.
 _SITECUSTOMIZE = """\

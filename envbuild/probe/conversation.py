@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from envbuild.verify.probe.client import Client, Refused, Reply, parse_object
-from envbuild.verify.probe.session import Failed, Session, Skipped, some
+from envbuild.probe.client import Client, Refused, Reply, parse_object
+from envbuild.probe.session import Failed, Session, Skipped, some
 
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
 _STORY = "Write a very long story, in many chapters, about a lighthouse keeper."

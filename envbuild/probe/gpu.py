@@ -9,10 +9,10 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from envbuild.verify.probe.events import FoundGpu
-from envbuild.verify.probe.plan import Target
-from envbuild.verify.probe.process import isolated
-from envbuild.verify.probe.session import Failed, Session
+from envbuild.probe.events import FoundGpu
+from envbuild.probe.plan import Target
+from envbuild.probe.process import isolated
+from envbuild.probe.session import Failed, Session
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 """CUdevice_attribute values, from cuda.h."""

@@ -23,6 +23,7 @@ from envbuild.hardware.arch import Arch
 from envbuild.hardware.cuda import numbers
 from envbuild.hardware.gpus import Platform
 from envbuild.hardware.target import Target
+from envbuild.index.client import WheelFile
 from envbuild.index.settings import IndexSettings
 from envbuild.matrix.attempts import step_of
 from envbuild.matrix.check import refuse_edits
@@ -32,6 +33,7 @@ from envbuild.matrix.model_histories import refresh_histories
 from envbuild.matrix.select import choose, data_digest, ladder_path
 from envbuild.progress import Progress
 from envbuild.resolve.request import Request
+from envbuild.resolve.resolver import Problem, Resolver, Unresolvable
 from envbuild.resolve.search import Search
 from envbuild.resolve.solve import Attempt
 from envbuild.resolve.survey import survey
@@ -59,6 +61,7 @@ def refresh(
     """
     grid = load_grid(catalog)
     tools = SearchTools(catalog, settings, progress, [out], upgrade=upgrade)
+    tools.resolver = _Remembering(tools.resolver)
     derived = [
         _derive(engine, platform, grid, out, tools, keep_releases)
         for engine in engines
@@ -74,6 +77,26 @@ def refresh(
     for each in derived:
         _write(each, out, force)
     return [each.ladders for each in derived]
+
+
+class _Remembering:
+    """Most rows of the grid pose the same problems."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._answers: list[tuple[Problem, dict[str, WheelFile] | Unresolvable]] = []
+
+    def resolve(self, problem: Problem) -> dict[str, WheelFile]:
+        answer = next((answer for asked, answer in self._answers if asked == problem), None)
+        if answer is None:
+            try:
+                answer = self._resolver.resolve(problem)
+            except Unresolvable as failure:
+                answer = failure
+            self._answers.append((problem, answer))
+        if isinstance(answer, Unresolvable):
+            raise answer
+        return answer
 
 
 @dataclass(frozen=True)

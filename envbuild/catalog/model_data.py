@@ -9,10 +9,11 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-from envbuild.catalog.conditions import check_ranges, check_requirements
+from envbuild.catalog.conditions import check_ranges, check_requirements, version_matches
 from envbuild.catalog.engine import Alternative, Ranged, Variable
 from envbuild.catalog.migration import ServingFlags
 from envbuild.catalog.model_reading import Reading
+from envbuild.catalog.weight_files import WeightFiles
 from envbuild.formats import Model
 
 Scheme = Literal["int4", "int8", "w8a8", "fp8", "fp8-block", "mxfp4", "nvfp4", "other"]
@@ -32,7 +33,13 @@ Structure = Literal[
 ]
 Share = Annotated[float, Meta(gt=0, le=1)]
 
-_TRAITS = (*get_args(Scheme), *get_args(Packing), *get_args(Modality), *get_args(Structure))
+_TRAITS = (
+    *get_args(Scheme),
+    *get_args(Packing),
+    *get_args(Modality),
+    *get_args(Structure),
+    "mislabelled-tokenizer",
+)
 
 
 class ForModels(Ranged, frozen=True, kw_only=True):
@@ -117,6 +124,8 @@ class Serving(ServingFlags, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     split: Literal["heads", "heads-by-two", "layers", "none"] = "none"
     """How it shares a model among GPUs. With `heads-by-two`, their number is a power of two."""
     float32_args: tuple[str, ...] = ()
+    keeps_float32: bool = False
+    """Whether it serves a float32 checkpoint as it is, and not in 16 bits."""
     memory_share: Share = 1.0
     cache_share: Share = 1.0
     """Of what the weights and the reserve leave."""
@@ -142,6 +151,7 @@ class ModelData(Model, frozen=True, kw_only=True):
     runs_network_code: str | None = None
     """Releases that load a multimodal model's own network classes, although they have the architecture."""
     serving: Serving = Serving()
+    weights: tuple[WeightFiles, ...] = ()
     read: tuple[Reading, ...] = ()
     renamed: tuple[Renamed, ...] = ()
     kernels: tuple[Kernels, ...] = ()
@@ -154,3 +164,9 @@ class ModelData(Model, frozen=True, kw_only=True):
         check_ranges("since", f">={self.since}")
         check_ranges("runs_network_code", self.runs_network_code or "")
         check_requirements("packages", self.packages.values())
+
+    def weight_files(self, version: str | None) -> list[WeightFiles]:
+        """With no version, any release's."""
+        return [
+            entry for entry in self.weights if version is None or version_matches(entry.versions, version)
+        ]

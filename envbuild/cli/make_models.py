@@ -22,8 +22,8 @@ def model_rows(plan: ModelPlan) -> Iterator[tuple[str, str]]:
     number_format = model.quantization.method if model.quantization else model.dtype
     parts = [model.architecture or model.model_type, number_format, *model.modalities[1:]]
     yield "Model", ", ".join(filter(None, parts)) or "not described"
-    if model.weights:
-        yield "Weights", f"{model.weights.bytes / 2**30:.1f} GiB, {_BASES[model.weights.basis]}"
+    if model.weights and model.weight_bytes:
+        yield "Weights", f"{model.weight_bytes / 2**30:.1f} GiB, {_BASES[model.weights.basis]}"
     if model.kv_bytes_per_token:
         yield "KV cache", f"{model.kv_bytes_per_token / 1024:g} KiB a token"
     if plan.gpus_needed:

@@ -18,7 +18,7 @@ from envbuild.doctor.environment import Environment
 from envbuild.doctor.evidence import read_log
 from envbuild.doctor.judging import engines_of, judge_builds
 from envbuild.doctor.make_line import MakeLine
-from envbuild.doctor.model import FoundModel, given_model, model_verdict, reported_model
+from envbuild.doctor.model import FoundModel, folder_findings, given_model, model_verdict, reported_model
 from envbuild.doctor.pasted import read_environment
 from envbuild.doctor.prescription import Prescription, prescribe
 from envbuild.doctor.resolving import resolve_ranges
@@ -127,8 +127,9 @@ def diagnose(
 def _judge_model(found: FoundModel, case: Case) -> tuple[list[Finding], list[str]]:
     """The check of a folder's files names each that is missing, so the rules' word on that is left out."""
     verdict = model_verdict(case, case.builds.wheels, case.builds.versions, case.builds.complete)
-    checked = {finding.code for finding in errors(found.findings)}
-    findings = [*found.findings, *(finding for finding in verdict.findings if finding.code not in checked)]
+    of_files = folder_findings(found, case)
+    checked = {finding.code for finding in errors(of_files)}
+    findings = [*of_files, *(finding for finding in verdict.findings if finding.code not in checked)]
     open_questions = (f"model: not judged. {sentence}" for sentence in verdict.not_judged)
     return findings, [*found.unknown, *open_questions]
 

@@ -35,7 +35,8 @@ class FoundModel:
 
     name: str | None = None
     description: ModelDescription | None = None
-    findings: tuple[Finding, ...] = ()
+    folder: Path | None = None
+    """The folder whose files are to be checked."""
     unknown: tuple[str, ...] = ()
 
 
@@ -46,15 +47,20 @@ def given_model(model: Path | str, offline: bool) -> FoundModel:
         return FoundModel(str(ref), load_model(ref, offline))
     unknown: tuple[str, ...] = ()
     if [path.name for path in folder.iterdir()] == ["config.json"]:
-        findings, unknown = [], ("model: its folder holds only config.json, so no other file was checked.",)
-    else:
-        findings = check_checkpoint(folder)
+        folder, unknown = None, ("model: its folder holds only config.json, so no other file was checked.",)
     try:
-        return FoundModel(ref.name, load_model(ref), tuple(findings), unknown)
+        return FoundModel(ref.name, load_model(ref), folder, unknown)
     except InputError as error:
         if unknown:
             raise
-        return FoundModel(ref.name, None, tuple(findings), (f"model: not judged. {error.message}",))
+        return FoundModel(ref.name, None, folder, (f"model: not judged. {error.message}",))
+
+
+def folder_findings(found: FoundModel, case: Case) -> list[Finding]:
+    if found.folder is None:
+        return []
+    loaded = case.knowledge.data(case.engine.package).weight_files(case.engine_version) if case.engine else []
+    return check_checkpoint(found.folder, loaded)
 
 
 def reported_model(name: str | None, offline: bool) -> FoundModel:

@@ -141,6 +141,8 @@ class ModelDescription:
     """The config has no `rope_theta` beside them, which is how transformers 5 saves it."""
     has_mislabelled_tokenizer: bool = False
     """Its tokenizer is byte-level, and names the class of Llama's SentencePiece one."""
+    in_float32: bool = False
+    """An engine loads it so. `weights` and `shape` count 16 bits a number."""
     code: OwnCode = field(default_factory=OwnCode)
     is_config_only: bool = True
     """No weights or tokenizer were seen, so the absence of a file says nothing about the model."""
@@ -161,12 +163,16 @@ class ModelDescription:
         return (self.model_type, *self.inner_types) if self.model_type else self.inner_types
 
     @property
+    def widening(self) -> int:
+        return 2 if self.in_float32 else 1
+
+    @property
     def weight_bytes(self) -> int | None:
-        return self.weights.bytes if self.weights else None
+        return self.weights.bytes * self.widening if self.weights else None
 
     @property
     def kv_bytes_per_token(self) -> int | None:
-        return self.shape.kv_bytes_per_token() if self.shape else None
+        return self.shape.kv_bytes_per_token() * self.widening if self.shape else None
 
     @property
     def traits(self) -> frozenset[str]:

@@ -17,12 +17,13 @@ from envbuild.models.quantization import read_quantization
 from envbuild.models.ref import ModelRef
 from envbuild.models.shape import read_context, read_shape
 from envbuild.models.size import computed_size
-from envbuild.models.source import Source, open_source
+from envbuild.models.source import LARGEST_FILE, Source, open_source
 from envbuild.models.weights import is_lfs_pointer, sibling_shards
 
 _WITH_AUTO_MAP = ("tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
 _WEIGHT_FILES = (r"(?!consolidated|adapter_).*\.safetensors", r"pytorch_model.*\.bin")
 _NOT_CONFIG = re.compile(r"\.(safetensors|bin)$|^tokenizer\.(json|model)$")
+_BYTE_LEVEL = re.compile(rb'"type":\s*"ByteLevel"')
 _MODALITY_KEYS: dict[Modality, str] = {
     "image": r"vision_config|visual|vision_tower|mm_vision_tower|img_processor|image_token_(id|index)",
     "video": r"video_token_(id|index)",
@@ -44,6 +45,7 @@ def load_model(model: ModelRef, offline: bool = False) -> ModelDescription:
     return replace(
         described,
         weights=_measured_size(source, described) or described.weights,
+        has_mislabelled_tokenizer=_has_mislabelled_tokenizer(source),
         code=read_own_code([config, *others], source.read),
         is_config_only=source.is_partial or not any(_NOT_CONFIG.search(name) for name in source.sizes),
         folder=source.folder,
@@ -128,10 +130,30 @@ def _measured_size(source: Source, model: ModelDescription) -> WeightSize | None
     """None unless every shard is there."""
     for pattern in _WEIGHT_FILES:
         names = {name for name in source.sizes if re.fullmatch(pattern, name)}
-        shards = sibling_shards(names)
+        shards = sibling_shards(names | _indexed_siblings(source, names))
         total = sum(source.sizes[name] for name in shards or names) if shards <= names else 0
         if total:
-            # Engines serve float32 weights in 16 bits.
-            halved = model.dtype == "float32" and not model.quantization
+            # The size is that in 16 bits. Some configs say float32 of weights that are 16 bits already.
+            is_wide = model.weights is None or total > 1.5 * model.weights.bytes
+            halved = model.dtype == "float32" and not model.quantization and is_wide
             return WeightSize(total // 2 if halved else total, "files")
     return None
+
+
+def _indexed_siblings(source: Source, names: set[str]) -> set[str]:
+    """In an incomplete copy, only the index shows where a series of shards starts and ends."""
+    index = "model.safetensors.index.json"
+    if not (source.folder or source.is_partial) or source.sizes.get(index, 0) > LARGEST_FILE:
+        return set()
+    endings = tuple(name[name.rindex("-of-") :] for name in names if "-of-" in name)
+    quoted = (source.read(index) or b"").decode(errors="replace").split('"') if endings else []
+    return {name for name in set(quoted) if name.endswith(endings)}
+
+
+def _has_mislabelled_tokenizer(source: Source) -> bool:
+    settings = _document(source, "tokenizer_config.json")
+    label = settings.values.get("tokenizer_class") if settings else None
+    if label not in ("LlamaTokenizer", "LlamaTokenizerFast") or "tokenizer.model" in source.sizes:
+        return False
+    is_readable = source.sizes.get("tokenizer.json", 0) <= LARGEST_FILE
+    return is_readable and _BYTE_LEVEL.search(source.read("tokenizer.json") or b"") is not None

@@ -47,7 +47,7 @@ def verify(
         try:
             # What is quick to find wrong comes before the download and the build.
             goals = goals_for(record, options, catalog)
-            checks = check_folder(options, goals)
+            checks = check_folder(record, options, goals, catalog)
             daemon.client()
             models = cleanup.enter_context(models_for(record, options, goals, catalog, progress))
             built = _image(stack, options, build_options, out, progress)
@@ -84,7 +84,7 @@ def verify_venv(
             f"({expected.record.stack_id[:12]}). Run `envbuild install` again, or name no stack.",
         )
     goals = goals_for(record, options, catalog)
-    checks = check_folder(options, goals)
+    checks = check_folder(record, options, goals, catalog)
     with models_for(record, options, goals, catalog, progress) as models:
         place = InVenv(installed, models.real)
         checks.append(place.network_check())

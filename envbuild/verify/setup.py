@@ -91,12 +91,15 @@ def _count(arch: str, options: VerifyOptions, catalog: Catalog) -> int | None:
     return count
 
 
-def check_folder(options: VerifyOptions, goals: Sequence[Goal]) -> list[Check]:
+def check_folder(
+    record: Record, options: VerifyOptions, goals: Sequence[Goal], catalog: Catalog
+) -> list[Check]:
     """Refuses a broken checkpoint. A rehearsal needs none, so it also takes a folder without weights."""
     model = local_model(options.ref)
     if model is None or (all(goal.simulated for goal in goals) and not has_weights(model.folder)):
         return []
-    findings = check_checkpoint(model.folder)
+    loaded = ModelCases(catalog).knowledge.data(record.package).weight_files(record.version)
+    findings = check_checkpoint(model.folder, loaded)
     check = findings_check("checkpoint", findings, "has its code, weights, tokenizer and chat template")
     if grave := errors(findings):
         raise Refusal(

@@ -56,7 +56,7 @@ def check_can_warm(record: Record, options: VerifyOptions, catalog: Catalog) -> 
         )
     rehearsing = dataclasses.replace(options, require="rehearsed")
     goals = goals_for(record, rehearsing, catalog, prefer_real=options.driver is None)
-    check_folder(options, goals)
+    check_folder(record, options, goals, catalog)
     return goals
 
 

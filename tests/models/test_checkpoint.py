@@ -5,7 +5,18 @@ import pytest
 
 from envbuild.errors import InputError
 from envbuild.models.checkpoint import check_checkpoint
+from envbuild.models.knowledge import ModelKnowledge
 from tests.support.checkpoint import SHARDS, write_checkpoint
+from tests.support.cli import envbuild
+
+RELEASES = (
+    "vllm 0.11.2",
+    "vllm 0.19.1",
+    "sglang 0.5.23",
+    "lmdeploy 0.18.0",
+    "mlx-lm 0.32.2",
+    "transformers 5.27.1",
+)
 
 
 @pytest.fixture
@@ -84,6 +95,42 @@ def test_a_stale_index_hides_an_unsharded_file(model):
     (model / SHARDS[0]).rename(model / "model.safetensors")
     (model / SHARDS[1]).unlink()
     assert "passes over model.safetensors" in only(model)
+
+
+WHOLE, INDEX, MISTRAL = "model.safetensors", "model.safetensors.index.json", "consolidated.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("files", "refused_by"),
+    [
+        ([INDEX, *SHARDS], []),
+        ([INDEX, WHOLE], ["vllm 0.11.2", "vllm 0.19.1", "sglang 0.5.23", "lmdeploy 0.18.0"]),
+        ([INDEX, MISTRAL], [release for release in RELEASES if release != "vllm 0.19.1"]),
+        ([INDEX, *SHARDS, f"empty {MISTRAL}"], ["vllm 0.19.1"]),
+        ([INDEX, *SHARDS, f"empty {WHOLE}"], ["mlx-lm 0.32.2", "transformers 5.27.1"]),
+        (SHARDS, ["transformers 5.27.1"]),
+    ],
+)
+def test_each_engine_is_checked_for_the_files_that_it_loads(model, catalog, files, refused_by):
+    contents = {path.name: path.read_bytes() for path in model.glob("model*.safetensors*")}
+    for name in contents:
+        (model / name).unlink()
+    for name in files:
+        content = b"" if name.startswith("empty") else contents.get(name, contents[SHARDS[0]])
+        (model / name.split()[-1]).write_bytes(content)
+    knowledge = ModelKnowledge(catalog)
+    for release in RELEASES:
+        package, version = release.split()
+        findings = check_checkpoint(model, knowledge.data(package).weight_files(version))
+        assert bool(findings) == (release in refused_by), release
+
+
+def test_doctor_checks_the_files_of_the_reports_engine(model):
+    edit(model / "config.json", model_type="llama")
+    (model / MISTRAL).touch()
+    for pin, is_faulty in (("vllm==0.19.1", True), ("sglang==0.5.23", False)):
+        run = envbuild("doctor", "-", "--model", model, "--offline", stdin=pin)
+        assert (f"{MISTRAL} is empty" in run.stdout) == is_faulty
 
 
 def test_an_index_cannot_point_outside_the_folder(model):

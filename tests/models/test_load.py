@@ -167,6 +167,58 @@ def test_sizes_come_from_the_files_only_when_all_shards_are_there(tmp_path):
     assert (weights.bytes, weights.basis) == (8000, "files")
 
 
+@pytest.mark.parametrize(
+    "shards",
+    [
+        ["00000-of-00002", "00001-of-00002", "00002-of-00002"],
+        ["00000-of-00003", "00001-of-00003", "00002-of-00003"],
+        ["00001-of-000003", "00002-of-000003", "00003-of-000003"],
+        ["1-of-3", "2-of-3", "3-of-3"],
+    ],
+)
+def test_every_shard_counts_however_they_are_numbered(tmp_path, shards):
+    names = [f"model-{shard}.safetensors" for shard in shards]
+    folder = model_folder(tmp_path, DENSE)
+    for name in names:
+        sparse(folder / name, 1000)
+    assert load_model(ModelRef.parse(folder)).weight_bytes == 3000
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {n: n for n in names}}))
+    for name in names:
+        (folder / name).unlink()
+        assert load_model(ModelRef.parse(folder)).weights.basis == "dimensions"
+        sparse(folder / name, 1000)
+
+
+@pytest.mark.parametrize("stored_bytes", [2, 4])
+@pytest.mark.parametrize(("engine", "loaded_bytes"), [("vllm", 2), ("transformers", 4)])
+def test_float32_takes_the_room_that_the_engine_gives_it(tmp_path, stored_bytes, engine, loaded_bytes):
+    folder = model_folder(tmp_path / "model", DENSE, quantization_config=None, torch_dtype="float32")
+    in_half = load_model(ModelRef.parse(folder))
+    sparse(folder / "model.safetensors", in_half.weight_bytes // 2 * stored_bytes)
+    asked = ["--gpu", "A10", "--engine", engine, "--model", folder, "--offline", "--out", tmp_path]
+    model = envbuild("make", *asked, "--json").json["model"]
+    assert model["weight_bytes"] == in_half.weight_bytes // 2 * loaded_bytes
+    assert model["kv_bytes_per_token"] == in_half.kv_bytes_per_token // 2 * loaded_bytes
+    assert model["gpus_needed"] == loaded_bytes // 2
+
+
+@pytest.mark.parametrize(
+    ("label", "decoder", "expected"),
+    [
+        ("LlamaTokenizerFast", "ByteLevel", True),
+        ("LlamaTokenizer", "Metaspace", False),
+        ([], "ByteLevel", False),
+    ],
+)
+def test_a_mislabelled_tokenizer_is_a_trait(tmp_path, label, decoder, expected):
+    files = {
+        "tokenizer_config.json": json.dumps({"tokenizer_class": label}),
+        "tokenizer.json": json.dumps({"decoder": {"type": decoder}}),
+    }
+    model = load_model(ModelRef.parse(model_folder(tmp_path, DENSE, files)))
+    assert ("mislabelled-tokenizer" in model.traits) == expected
+
+
 def test_own_code_is_parsed_and_never_run(tmp_path):
     files = {
         "configuration_internvl_chat.py": "import einops\nfrom .inner import X\nraise SystemExit\n",

@@ -14,7 +14,7 @@ from envbuild.make.kernel_warning import affected_models, is_kernel_warning
 from envbuild.make.outcome import ModelPlan, Outcome
 from envbuild.models.description import ModelDescription
 from envbuild.resolve.request import Request
-from envbuild.rules.models.judge import ModelVerdict
+from envbuild.rules.models.judge import ModelVerdict, as_loaded
 from envbuild.service.cases import ModelCases
 from envbuild.service.judge import judge_launch
 from envbuild.service.launch import Launch
@@ -66,8 +66,10 @@ class ModelJudge:
             findings += on_driver(verdict.findings, request.target.driver)
             not_judged += verdict.not_judged
             for model in request.models:
+                case = self.cases.of_record(model, record)
                 for launch in self.launches(model, record, request.target):
-                    plans[model, launch.service.gpu] = ModelPlan(model, launch.service.gpu, launch)
+                    gpu = launch.service.gpu
+                    plans[model, gpu] = ModelPlan(as_loaded(case, gpu.arch), gpu, launch)
         return replace(
             outcome,
             min_driver=lowest or None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbuild.findings import Finding
 from envbuild.hardware.arch import Arch
@@ -59,8 +59,14 @@ def judge_model(
 
 
 def placement(case: ModelCase, gpu: Gpu) -> Placement:
-    rule = MemoryRule(case.model, case.data.serving, case.engine.package, runs_in_float32(case, gpu.arch))
-    return rule.place(gpu)
+    return MemoryRule(as_loaded(case, gpu.arch), case.data.serving, case.engine.package).place(gpu)
+
+
+def as_loaded(case: ModelCase, arch: Arch) -> ModelDescription:
+    """The model with the sizes that it has in this engine."""
+    model = case.model
+    is_kept = case.data.serving.keeps_float32 and model.dtype == "float32" and not model.quantization
+    return replace(model, in_float32=is_kept or runs_in_float32(case, arch))
 
 
 def runs_in_float32(case: ModelCase, arch: Arch) -> bool:

@@ -36,12 +36,9 @@ class Placement:
 
 @dataclass(frozen=True)
 class MemoryRule:
-    """With `in_float32`, weights and cache take twice their room."""
-
     model: ModelDescription
     serving: Serving
     package: str
-    in_float32: bool = False
 
     def place(self, gpu: Gpu) -> Placement:
         """With no count of cards, on the fewest that hold the model."""
@@ -125,11 +122,11 @@ class MemoryRule:
         else:
             cache = shape.kv_bytes(context, count)
         free = memory * serving.memory_share - (serving.reserve_mib << 20) - self._weight_bytes / count
-        return free * serving.cache_share - cache * (2 if self.in_float32 else 1)
+        return free * serving.cache_share - cache * self.model.widening
 
     @property
     def _weight_bytes(self) -> int:
-        return (self.model.weight_bytes or 0) * (2 if self.in_float32 else 1)
+        return self.model.weight_bytes or 0
 
     def _fits(self, memory: int, count: int) -> bool:
         return self._spare(memory, count, min(SHORTEST_CONTEXT, self.model.context or SHORTEST_CONTEXT)) >= 0

@@ -20,7 +20,7 @@ from envbuild.resolve.request import Request
 from envbuild.stack.compat import with_compat
 from envbuild.stack.naming import of_wheels, same_options, usual_name
 from envbuild.stack.record import Inputs, Record
-from envbuild.stack.serves import serves
+from envbuild.stack.serves import compat_drivers, serves
 from envbuild.stack.store import read_stack, stacks_in
 
 
@@ -99,7 +99,7 @@ def _is_what_compat_avoids(record: Record, request: Request, catalog: Catalog) -
     """--compat is newly asked for, and the stack is one for old drivers, which has no use for it."""
     if record.inputs.compat or not request.inputs.compat:
         return False
-    return with_compat(replace(record, inputs=request.inputs), catalog).compat is None
+    return not compat_drivers(with_compat(replace(record, inputs=request.inputs), catalog), request.target)
 
 
 def _is_for_older_machines(record: Record, request: Request, catalog: Catalog) -> bool:

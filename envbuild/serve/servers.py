@@ -36,6 +36,7 @@ class Server:
     address: tuple[str, int]
     log: Iterable[bytes]
     exit_code: Callable[[], int | None]
+    launch: Launch
 
 
 def _free_barred_port(host: str, gateway_port: int) -> int:
@@ -82,7 +83,7 @@ def in_container(
             return None if state["Running"] else int(state["ExitCode"])
 
         try:
-            yield Server((LOOPBACK, port), container.logs(stream=True, follow=True), exit_code)
+            yield Server((LOOPBACK, port), container.logs(stream=True, follow=True), exit_code, launch)
         finally:
             with contextlib.suppress(SurroundingsError), daemon.engine_errors("stop the server"):
                 container.stop(timeout=_SECONDS_TO_STOP)
@@ -111,7 +112,7 @@ def in_environment(
     )
     with if_we_die("kill", "-s", "KILL", "--", f"-{process.pid}"):
         try:
-            yield Server((host, port), process.stdout or (), process.poll)
+            yield Server((host, port), process.stdout or (), process.poll, launch)
         finally:
             _stop_group(process)
 

@@ -15,6 +15,7 @@ from envbuild.errors import Refusal, SurroundingsError
 from envbuild.files import write_atomic
 from envbuild.progress import Progress
 from envbuild.redact import redact
+from envbuild.secret import find_secrets
 from envbuild.serve.servers import Server
 
 _LINES_KEPT = 5000
@@ -27,6 +28,8 @@ class Watch:
     def __init__(self, server: Server, health: str, log_file: Path, progress: Progress) -> None:
         self._server, self._health, self._log_file, self._progress = server, health, log_file, progress
         self._lines: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
+        launch = server.launch
+        self._secrets = [secret.value for secret in find_secrets(launch.env, launch.flags)]
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -55,7 +58,7 @@ class Watch:
         # The stream breaks off when the container is removed.
         with contextlib.suppress(Exception):
             for chunk in self._server.log:
-                for line in redact(chunk.decode(errors="replace")).splitlines():
+                for line in redact(chunk.decode(errors="replace"), self._secrets).splitlines():
                     self._lines.append(line)
                     self._progress.say(line)
 

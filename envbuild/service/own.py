@@ -7,9 +7,12 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from envbuild.errors import InputError
-from envbuild.secret import Secret, find_secrets
+
+if TYPE_CHECKING:
+    from envbuild.secret import Secret
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class OwnSetup:
 
     @property
     def secrets(self) -> list[Secret]:
+        if not (self.env or self.serve_args):
+            return []
+        # Most runs of `make` have neither, and do without the import.
+        from envbuild.secret import find_secrets
+
         return find_secrets(self.env, self.serve_args)
 
 

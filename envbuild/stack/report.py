@@ -177,7 +177,7 @@ def redact_report(report: Report, secrets: Iterable[str] = ()) -> Report:
     # `make` reads this module, and no report.
     from envbuild.secret import find_secrets
 
-    variables = dict(match.groups() for text in report.own_setup if (match := _VARIABLE.fullmatch(text)))
+    variables = {match[1]: match[2] for text in report.own_setup if (match := _VARIABLE.fullmatch(text))}
     words = [word for text in report.own_setup if text.startswith("-") for word in _words(text)]
     hidden = [*secrets, *(secret.value for secret in find_secrets(variables, words))]
     hidden += [secret for text in report.own_setup for secret in secrets_in(text)]

@@ -112,9 +112,10 @@ def test_a_server_that_fails_leaves_its_log_for_the_doctor(
     mlx_image, build_args, config_only, port, tmp_path
 ):
     flags = (*build_args, "--gpu=cpu", f"--port={port}", "--out", tmp_path, "--json")
-    run = envbuild("serve", config_only, *flags, "--", "--no-such-flag")
+    run = envbuild("serve", config_only, *flags, "--", "--no-such-flag", "--api-key", "swordfish")
     assert (run.code, run.json["error"]["code"]) == (1, "server-failed"), run.stderr
-    assert "--no-such-flag" in (tmp_path / "reports/serve.log").read_text()
+    assert "--no-such-flag --api-key ****" in (tmp_path / "reports/serve.log").read_text()
+    assert "swordfish" not in run.stderr + run.stdout
 
 
 @pytest.mark.large

@@ -73,7 +73,7 @@ ARG BASE
 LABEL org.opencontainers.image.base.name="${BASE}" \
     io.envbuild.engine="vllm" \
     io.envbuild.stack="vllm-0.19.1-cu128-py312-x86_64" \
-    io.envbuild.stack-id="7364e37fa5286589182d1aa1d22d559ad9f232ae4c502e3465c96613a47bee18" \
+    io.envbuild.stack-id="f17112aa16b0c0ef290ed57b622dd1226fceaec6d8e11e7b0d08c40f60206c62" \
     org.opencontainers.image.description="vllm 0.19.1, pinned by envbuild" \
     org.opencontainers.image.title="vllm-0.19.1-cu128-py312-x86_64" \
     org.opencontainers.image.version="0.19.1"

@@ -105,7 +105,7 @@ def sibling_shards(names: Collection[str]) -> set[str]:
     series: dict[tuple[str, str, str], list[str]] = {}
     for match in filter(None, map(_SHARD.fullmatch, names)):
         series.setdefault((match[1], match[3], match[4]), []).append(match[2])
-    shards = set()
+    shards: set[str] = set()
     for (stem, total, suffix), seen in series.items():
         width, numbers = min(map(len, seen)), set(map(int, seen))
         numbers.update(range(1, int(total) + (0 not in numbers)))

@@ -23,6 +23,7 @@ import time
 import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,15 @@ import typer
 import yaml
 
 from envbuild import api
+from envbuild.catalog.catalog import load_catalog
 from envbuild.cli.app import build_app
 from envbuild.formats import Model
 from envbuild.image.bases import pin_digest
+from envbuild.matrix.evidence import EVIDENCE_FORMAT, Evidence, setup_digest, write_evidence
 from envbuild.paths import shipped_root
 from envbuild.probe.events import MARKER
 from envbuild.progress import SILENT
+from envbuild.stack.record import Record
 from envbuild.stack.store import find_stack
 
 BASE_DIGEST = "sha256:" + "b" * 64
@@ -284,12 +288,39 @@ def _write_files(commands: Commands, host: str) -> None:
         (folder / "matrices" / path).write_text(text)
 
 
+def _scripted_evidence(record: Record, scratch: Path) -> Path:
+    """An overlay by which the keys of evidence show, whether or not the shipped matrix has any that week."""
+    evidence = Evidence(
+        format=EVIDENCE_FORMAT,
+        stack=record.name,
+        stack_id=record.stack_id,
+        engine=record.engine,
+        gpu="sm_120",
+        setup=setup_digest(record, "sm_120", load_catalog()),
+        result="rehearsed",
+        date=date.today(),
+        driver="595",
+        stand_in_base=True,
+        card="scripted",
+        backends=dict.fromkeys(("attention", "engine", "sampling"), "scripted"),
+        limits=("scripted; no image ran",),
+        seconds=1,
+    )
+    write_evidence(evidence, scratch / "rehearsed")
+    return scratch / "rehearsed"
+
+
 def _run_other_commands(commands: Commands, scratch: Path) -> None:
     make = ("--gpu", "sm_120", "--offline", "--out", scratch / "made")
-    commands.run("make", *make)
+    made = commands.run("make", *make)
+    rehearsed = (
+        "--matrices",
+        _scripted_evidence(find_stack(made["stack"], scratch / "made").record, scratch),
+    )
+    commands.run("make", *make, *rehearsed)
     commands.run("make", *make, "--driver", "570")
     commands.run("make refusing", *make, "--driver", "535", code=1)
-    commands.run("matrix", "--gpu", "sm_120")
+    commands.run("matrix", "--gpu", "sm_120", *rehearsed)
     commands.run("inspect", "torch==2.7.0", "--gpu", "sm_120", "--platform", "x86_64", "--offline", code=1)
     commands.run("doctor", "-", "--gpu", "sm_120", "--driver", "580", "--offline", stdin=_PASTED, code=1)
     commands.run("refresh", "--check", "--engine", "mlx", "--out", shipped_root())

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from envbuild import api
 from envbuild.errors import InputError
 from envbuild.image import daemon
-from envbuild.image.direct.base import SourceImage
+from envbuild.image.direct.base import SourceImage, from_docker
+from envbuild.image.direct.ready import NeedsDockerfile, prepare
 from envbuild.image.direct.store import open_store
 from envbuild.image.direct.unpacked import unpacked_base
 from envbuild.image.wheelhouse import download
@@ -137,3 +138,13 @@ def test_a_stack_of_the_first_recipe_never_mixes_with_the_bases_environment(buil
     assert shell(built, "python -c 'import stored'; ! python -c 'import earlier' 2>/dev/null") == (0, "")
     with pytest.raises(InputError, match="`envbuild make` brings"):
         build("stored", earlier, "docker", number=1)
+
+
+@pytest.mark.container
+def test_with_no_sandbox_the_bases_python_is_left_to_the_dockerfile(base_image, tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVBUILD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("envbuild.sandbox.run.refusal", lambda _mechanism: "Operation not permitted")
+    with open_store() as store, pytest.raises(NeedsDockerfile, match="cannot confine a program"):
+        source = from_docker(base_image, daemon.local_image(base_image), store)
+        prepare(source, recipe.image_spec(draft()), store, SILENT)
+    shutil.rmtree(tmp_path)

@@ -73,7 +73,14 @@ def _checksum(rootfs: RootFs) -> str:
             status = os.lstat(path)
             found: object = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
             if stat.S_ISREG(status.st_mode):
-                with open(path, "rb") as file:
-                    found = status.st_mode, int(status.st_mtime), isal_zlib.crc32(file.read())
+                found = status.st_mode, int(status.st_mtime), _crc(path)
             files[path.removeprefix(str(rootfs.folder))] = found
     return key_of(ascii(sorted(files.items())), rootfs.links, rootfs.permissions, sorted(rootfs.dropped))
+
+
+def _crc(path: str) -> int:
+    crc = 0
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(1 << 16):
+            crc = isal_zlib.crc32(chunk, crc)
+    return crc

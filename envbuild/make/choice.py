@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError
-from envbuild.findings import errors, on_driver
+from envbuild.findings import on_driver
 from envbuild.make.incumbent import incumbents
 from envbuild.make.outcome import NoSoundStack
 from envbuild.make.shipped import Answer, from_matrix
@@ -176,7 +176,9 @@ def _with_pins_of(own: Record, request: Request, catalog: Catalog) -> Sealed | N
     from envbuild.rules.subject import Subject
 
     gpus = [catalog.gpus.of_arch(arch) for arch in request.target.archs]
-    new_advisories = errors(advisory_findings(Subject({}, own.versions), gpus, catalog))
+    with_pins = {a.id for a in catalog.advisories if a.fix.constraints or a.fix.overrides}
+    found = advisory_findings(Subject({}, own.versions), gpus, catalog)
+    new_advisories = [f for f in found if f.severity == "error" or f.advisory in with_pins]
     if new_advisories or of_wheels(own.inputs) != Inputs() or request.target.python not in (None, own.python):
         return None
     # The name stays while the copied files change.

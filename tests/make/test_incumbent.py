@@ -152,3 +152,19 @@ def test_a_model_moves_the_engine_only_if_it_must(world):
     engine("4.0", 4, ["Old", "New"])
     assert version_for("Old") == version_for("Old", "--with", "tenacity") == "3.0"
     assert version_for("New") == world.make()["version"] == "4.0"
+
+
+def test_a_later_warning_with_a_pin_moves_an_existing_lock(world):
+    assert pins(world.make())["helper"] == "1.0"
+    world.add("helper", "2.0", day=2)
+    world.write(
+        "advisories.toml",
+        'format = 1\n[[advisory]]\nid = "x"\nreason = "It garbles."\nremedy = "r"\nsource = "s"\n'
+        'confidence = "likely"\nseverity = "warning"\nwhen.packages = { toy = "", helper = "<2" }\n'
+        'fix.constraints = ["helper>=2"]\n',
+    )
+    if (world.overlay / "stacks").is_dir():
+        out, world.out = world.out, world.folder
+        assert world.run("refresh", "--engine", "toy").code == 0
+        world.out = out
+    assert pins(world.make())["helper"] == "2.0"

@@ -35,6 +35,8 @@ class Option(Model, frozen=True):
     flag: str
     aliases: tuple[str, ...] = ()
     versions: str = ""
+    model_args: tuple[str, ...] = ()
+    """How the model must be named beside this option, if not as usual."""
 
     def __post_init__(self) -> None:
         check_ranges("versions", self.versions)

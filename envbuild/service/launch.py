@@ -76,13 +76,21 @@ class Launch:
             return ()
         return (flag, value)
 
+    @property
+    def model_args(self) -> tuple[str, ...]:
+        """The words that name the model, which `{model}` stands for."""
+        rows = (
+            row for row in self.options.rows if row.model_args and self.options.is_in(row.role, self.flags)
+        )
+        return next((row.model_args for row in rows), self.record.runtime.model_args)
+
     def with_files(self, files: LocalModel) -> Launch:
         """The same start, on a copy of the model that is here."""
         return replace(self, files=files)
 
     def engine_arguments(self, model: str) -> list[str]:
         """What follows the engine's command, for the model as the engine sees it."""
-        return [*(word.replace("{model}", model) for word in self.record.runtime.model_args), *self.flags]
+        return [*(word.replace("{model}", model) for word in self.model_args), *self.flags]
 
     def image_arguments(self, port: int | None = None) -> list[str]:
         """What follows the image's entry point. A `port` is for a container on the host's network."""

@@ -67,11 +67,11 @@ class Planner:
             cuda=self.record.cuda is not None,
             true_hashes=true_hashes(self.record, self.catalog),
         )
-        launches = (self.launch(self.catalog.gpus.of_arch(Arch.named(arch))) for arch in archs)
-        return replace(self._plan(list(map(self._target, launches))), contents=contents)
+        launches = [self.launch(self.catalog.gpus.of_arch(Arch.named(arch))) for arch in archs]
+        return replace(self._plan(launches), contents=contents)
 
     def serving(self, launch: Launch, model: ModelRef) -> Plan:
-        return replace(self._plan([self._target(launch)]), serve=self._serve(model))
+        return replace(self._plan([launch]), serve=self._serve(model))
 
     def rehearsing(
         self, launch: Launch, model: ModelRef, machine: Machine, compile_jobs: int, dummy: Dummy | None = None
@@ -87,13 +87,14 @@ class Planner:
             env |= switch.env
         target = replace(target, args=[*args, *target.args], env={**env, **target.env}, machine=machine)
         serve = replace(self._serve(model), simulated=True, media=list(dummy.media if dummy else ()))
-        return replace(self._plan([target]), serve=serve)
+        return replace(self._plan([launch]), targets=[target], serve=serve)
 
-    def _plan(self, targets: list[Target]) -> Plan:
+    def _plan(self, launches: Sequence[Launch]) -> Plan:
+        """They differ only in their GPUs."""
         record, options = self.record, self.options
         return Plan(
-            targets=targets,
-            command=[*self.entry_point, *record.runtime.model_args],
+            targets=list(map(self._target, launches)),
+            command=[*self.entry_point, *launches[0].model_args],
             timeout=options.timeout,
             subject={
                 "stack": record.name,

@@ -143,6 +143,12 @@ def test_a_fetched_model_keeps_its_id(tmp_path, catalog, hub_model, engine):
     assert catalog.options(engine).value_in("served_name", arguments) == "org/m"
 
 
+def test_beside_a_served_name_vllm_gets_the_model_by_its_flag(tmp_path, hub_model):
+    """Its parser refuses `vllm serve --host H MODEL --served-model-name N`."""
+    own = {"model": hub_model("Qwen3-8B-FP8"), "serve_args": ["--served-model-name chat"]}
+    assert printed(api.make(["H100"], out=tmp_path, **own).model)[:2] == ["--model", "org/m"]
+
+
 def test_a_split_that_make_rejects_is_not_exported(tmp_path, hub_model):
     model = hub_model("Qwen2.5-VL-7B-Instruct")
     stack = api.make(["H100"], out=tmp_path).stack

@@ -5,9 +5,10 @@ It is apart from the engine's own file because it decides no ladder, and only `-
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from msgspec import Meta
+from msgspec import Meta, ValidationError, convert
+from msgspec.structs import replace
 
 from envbuild.catalog.conditions import check_ranges, check_requirements, version_matches
 from envbuild.catalog.engine import Alternative, Ranged, Variable
@@ -18,7 +19,7 @@ from envbuild.formats import Model
 
 Scheme = Literal["int4", "int8", "w8a8", "fp8", "fp8-block", "mxfp4", "nvfp4", "other"]
 """The number format, whichever tool wrote it. `int4` and `int8` quantise the weights alone."""
-Packing = Literal["act-order", "asymmetric", "sparse"]
+Packing = Literal["act-order", "asymmetric", "sparse", "mixed"]
 """Ways of storing quantised weights that an engine may refuse although it has the method."""
 Modality = Literal["text", "image", "video", "audio"]
 Structure = Literal[
@@ -28,10 +29,14 @@ Structure = Literal[
     "unquantized",
     "latent-attention",
     "linear-attention",
+    "sparse-attention",
     "sliding-window",
+    "wide-heads",
     "alibi",
 ]
 Share = Annotated[float, Meta(gt=0, le=1)]
+Count = Annotated[int, Meta(ge=0)]
+Step = Annotated[int, Meta(gt=0)]
 
 _TRAITS = (
     *get_args(Scheme),
@@ -43,9 +48,10 @@ _TRAITS = (
 
 
 class ForModels(Ranged, frozen=True, kw_only=True):
-    """An entry for the models with all of `traits` (`a|b` is either), and one value of each other list.
+    """An entry for the models with all of `traits`, and one value of each other list.
 
-    `types` are model types; `methods` and `groups` are the quantisation's method and group size.
+    `a|b` is either trait, and `!a|b` neither. `types` are model types; `methods` and `groups` are the
+    quantisation's method and group size.
     """
 
     traits: tuple[str, ...] = ()
@@ -57,7 +63,7 @@ class ForModels(Ranged, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for trait in (word for choice in self.traits for word in choice.split("|")):
+        for trait in (word for choice in self.traits for word in choice.removeprefix("!").split("|")):
             if trait not in _TRAITS:
                 raise ValueError(f"`traits` has {trait!r}, which is none of {', '.join(_TRAITS)}")
 
@@ -80,6 +86,9 @@ class ModelNeed(ForModels, frozen=True, kw_only=True):
     extras: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     serve_args: tuple[str, ...] = ()
+    """Each replaces the same flag of the stack, or of an earlier entry."""
+    drops: tuple[str, ...] = ()
+    """Flags of the stack that do not suit them."""
     env: dict[Variable, str] = {}
     nvcc_for: str | None = None
     """The kernels that the engine compiles for them."""
@@ -114,8 +123,28 @@ class Tight(Model, frozen=True, kw_only=True):
     """Flags that leave the most memory to the model, for one that does not fit otherwise."""
 
     serve_args: tuple[str, ...]
-    memory_share: Share
-    reserve_mib: Annotated[int, Meta(ge=0)]
+    memory_share: Share | None = None
+    reserve_mib: Count | None = None
+    """The figures with those flags, where options.toml does not tell what the flags do."""
+
+
+class ServingCase(Ranged, frozen=True, kw_only=True):
+    """Keys of `[serving]` that have other values in some releases, or on some cards."""
+
+    set: dict[str, Any]
+    from_gib: Count = 0
+    except_cards: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            self.applied_to(Serving())
+        except ValidationError as error:
+            raise ValueError(f"`set` is not a part of [serving]: {error}") from None
+
+    def applied_to(self, serving: Serving) -> Serving:
+        changes = convert(self.set, Serving)
+        return replace(serving, **{key: getattr(changes, key) for key in self.set})
 
 
 class Serving(ServingFlags, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -129,9 +158,30 @@ class Serving(ServingFlags, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     memory_share: Share = 1.0
     cache_share: Share = 1.0
     """Of what the weights and the reserve leave."""
-    reserve_mib: Annotated[int, Meta(ge=0)] = 0
-    """For activations, CUDA graphs and the CUDA context."""
+    reserve_mib: Count = 0
+    """What it always takes out of its share, beside all that the other keys count."""
+    context_mib: Count = 0
+    margin_mib: Count = 0
+    margin_share: Annotated[float, Meta(ge=0, le=10)] = 0
+    """Whatever its share, it leaves the CUDA context, and a margin: this much, or this part of its peak."""
+    sequences: Count = 0
+    batch_tokens: Count = 0
+    """The default batch, with which it measures its peak."""
+    logit_bytes: Count = 0
+    """What its sampler takes for each sequence and word of the vocabulary."""
+    encoder_mib: Count = 0
+    encoded_mib: Count = 0
+    """The peak of an image or audio encoder, and what it keeps of the results."""
+    graphs_mib: Count = 0
+    nccl_mib: Count = 0
+    keeps_rotary_table: bool = False
+    """Whether each GPU holds the rotary angles of every position that the model has."""
+    mxfp4_padding: tuple[Step, Step] | None = None
+    """It pads such experts' outer and inner widths to multiples of these."""
+    auto_context: str | None = None
+    """The context with which it takes the longest that fits."""
     tight: Tight | None = None
+    when: tuple[ServingCase, ...] = ()
 
 
 class ModelData(Model, frozen=True, kw_only=True):

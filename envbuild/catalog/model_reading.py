@@ -16,6 +16,8 @@ Fact = Literal[
     "floors",
     "deprecated_quantizations",
     "no_float16",
+    "config_keys",
+    "layer_algorithms",
     "modules",
     "aliases",
     "exports",

@@ -12,6 +12,7 @@ LANGUAGE_KEYS = ("text_config", "llm_config", "language_config", "thinker_config
 """Where a multimodal model nests its language model."""
 LAYER_COUNT_KEYS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers", "depth", "encoder_layers")
 WIDTH_KEYS = ("hidden_size", "n_embd", "d_model", "embed_dim")
+VOCABULARY_KEYS = ("vocab_size", "padded_vocab_size")
 INNER_KEYS = ("intermediate_size", "ffn_hidden_size", "n_inner", "ffn_dim", "encoder_ffn_dim")
 
 _LARGEST = 1 << 40
@@ -50,6 +51,10 @@ class Config:
     def items(self, *keys: str) -> list[Any]:
         found = (self.values.get(key) for key in keys)
         return next((value for value in found if isinstance(value, list)), [])
+
+    def numbers(self, key: str) -> list[int]:
+        """A list of counts, with 0 for whatever is none."""
+        return [Config({key: item}, self.source).number(key) or 0 for item in self.items(key)]
 
     def table(self, *keys: str) -> Config | None:
         found = (self.values.get(key) for key in keys)

@@ -17,6 +17,7 @@ Mixer = Literal["full", "sliding", "linear", "none", "unknown"]
 """How a layer mixes tokens. `linear` keeps a state of fixed size; `none` is a feed-forward layer alone."""
 
 HALF_BYTES = 2
+_WIDEST_USUAL_HEAD = 256
 
 
 class Quantization(Struct, frozen=True):
@@ -26,14 +27,33 @@ class Quantization(Struct, frozen=True):
     scheme: Scheme
     bits: int | None
     group_size: int | None = None
-    keeps_attention: bool = False
-    """The attention weights stay in 16 bits."""
+    attention_bits: int | None = None
+    expert_bits: int | None = None
+    """Those of the attention weights and of the routed experts, where they differ from the rest."""
     packing: frozenset[Packing] = frozenset()
+    layer_algorithms: frozenset[str] = frozenset()
+    """ModelOpt's names for the formats of a checkpoint that states one for each layer."""
 
 
 class Layer(Struct, frozen=True):
     mixer: Mixer
     has_experts: bool = False
+    width: int | None = None
+    """The inner width of its feed-forward part, where each layer states its own."""
+    compression: int = 1
+    """So many tokens share an entry of its cache."""
+
+
+class LinearState(Struct, frozen=True):
+    """What a linear or state-space layer keeps for one sequence: a matrix, and its convolution's input."""
+
+    recurrent: int
+    convolved: int
+
+    @property
+    def bytes(self) -> int:
+        """The matrix is counted in float32, which most such models ask for."""
+        return 2 * HALF_BYTES * self.recurrent + HALF_BYTES * self.convolved
 
 
 class Shape(Struct, frozen=True):
@@ -58,20 +78,33 @@ class Shape(Struct, frozen=True):
     """Those of the layers with full attention, where they differ from the sliding ones'."""
     borrowing_layers: int = 0
     """So many of the last layers read an earlier one's cache."""
+    vocabulary: int = 0
+    experts_per_token: int = 0
+    index_dim: int | None = None
+    """With sparse attention, the width of the keys by which a layer picks its tokens. Each takes a byte."""
+    state: LinearState | None = None
 
     def kv_bytes_per_token(self, gpus: int = 1) -> int:
         """On each GPU, with a 16-bit cache, for a token that is inside every window."""
         return self.kv_bytes(1, gpus)
 
-    def kv_bytes(self, context: int, gpus: int = 1) -> int:
-        """On each GPU, for one sequence. A latent cache is copied to every GPU, and a head is never split."""
-        in_window = min(context, self.window or context)
+    def kv_bytes(self, context: int, gpus: int = 1, step: int = 0) -> int:
+        """On each GPU, for one sequence, of which `step` tokens are computed at once.
+
+        A latent cache is copied to every GPU, and a head is never split.
+        """
+        in_window = min(context, (self.window or context) + step)
         tokens = {"full": context, "unknown": context, "sliding": in_window}
-        mixers = Counter(layer.mixer for layer in self.layers[: len(self.layers) - self.borrowing_layers])
-        numbers = (
-            count * tokens.get(mixer, 0) * self._cached(mixer, gpus) for mixer, count in mixers.items()
+        layers = Counter(self.layers[: len(self.layers) - self.borrowing_layers])
+        return sum(
+            count * tokens.get(layer.mixer, 0) * self._cached(layer.mixer, gpus) // layer.compression
+            for layer, count in layers.items()
         )
-        return HALF_BYTES * sum(numbers)
+
+    def state_bytes(self, gpus: int = 1) -> int:
+        """On each GPU, for one sequence. With no layer of their own, the states are beside the attention."""
+        count = sum(layer.mixer == "linear" for layer in self.layers) or len(self.layers)
+        return count * self.state.bytes // gpus if self.state else 0
 
     def attention(self, mixer: Mixer) -> tuple[int, int]:
         """The number of heads for the cache in such a layer, and their width."""
@@ -81,7 +114,7 @@ class Shape(Struct, frozen=True):
 
     def _cached(self, mixer: Mixer, gpus: int) -> int:
         kv_heads, head_dim = self.attention(mixer)
-        return self.latent or 2 * head_dim * -(-kv_heads // gpus)
+        return HALF_BYTES * (self.latent or 2 * head_dim * -(-kv_heads // gpus)) + (self.index_dim or 0)
 
     def splits_over(self, gpus: int) -> bool:
         """Whether tensor parallelism can share out the heads."""
@@ -148,6 +181,8 @@ class ModelDescription:
     """No weights or tokenizer were seen, so the absence of a file says nothing about the model."""
     folder: Path | None = None
     revision: str | None = None
+    config_keys: frozenset[str] = frozenset()
+    """Those that the config or one inside it sets to something."""
     config: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -186,12 +221,13 @@ class ModelDescription:
             found.add("mislabelled-tokenizer")
         if shape := self.shape:
             found.add("moe" if shape.experts else "dense")
-            if shape.latent:
-                found.add("latent-attention")
-            if shape.has("linear"):
-                found.add("linear-attention")
-            if shape.has("sliding"):
-                found.add("sliding-window")
-            if shape.has_alibi:
-                found.add("alibi")
+            layers = {
+                "latent-attention": shape.latent,
+                "linear-attention": shape.has("linear"),
+                "sparse-attention": shape.index_dim,
+                "sliding-window": shape.has("sliding") or (shape.window and shape.has("unknown")),
+                "wide-heads": not shape.latent and shape.attention("full")[1] > _WIDEST_USUAL_HEAD,
+                "alibi": shape.has_alibi,
+            }
+            found |= {trait for trait, holds in layers.items() if holds}
         return frozenset(found)

@@ -64,7 +64,7 @@ def _describe(name: str, config: Config, modelopt: Config | None) -> ModelDescri
     architectures, model_type = _architectures(config), config.text("model_type")
     if not architectures and not model_type:
         raise InputError("bad-model", f"{config.source} names neither `architectures` nor `model_type`.")
-    shape, quantization = read_shape(language), read_quantization(config, modelopt)
+    shape, quantization = read_shape(config), read_quantization(config, modelopt)
     inner_types = (inner.text("model_type") for _, inner in config.nested())
     dtypes = (table.text(key) for table in (config, language) for key in ("dtype", "torch_dtype"))
     return ModelDescription(
@@ -81,6 +81,7 @@ def _describe(name: str, config: Config, modelopt: Config | None) -> ModelDescri
         inner_types=tuple(dict.fromkeys(filter(None, inner_types))),
         has_only_rope_parameters=bool(language.table("rope_parameters"))
         and "rope_theta" not in language.values,
+        config_keys=frozenset(key for table in _tables(config) for key in table.values if table.values[key]),
         config=config.values,
     )
 
@@ -92,9 +93,12 @@ def _architectures(config: Config) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _tables(config: Config) -> tuple[Config, ...]:
+    return (config, *(inner for _, inner in config.nested()))
+
+
 def _modalities(config: Config) -> tuple[Modality, ...]:
-    tables = (config, *(inner for _, inner in config.nested()))
-    keys = [key for table in tables for key, value in table.values.items() if value is not None]
+    keys = [key for table in _tables(config) for key, value in table.values.items() if value is not None]
     found = (m for m, pattern in _MODALITY_KEYS.items() if any(re.fullmatch(pattern, key) for key in keys))
     return ("text", *found)
 

@@ -11,7 +11,10 @@ from envbuild.catalog.model_data import Packing, Scheme
 from envbuild.models.config import Config
 from envbuild.models.description import Quantization
 
-_ATTENTION = re.compile(r"self_attn(\.[qkvo]_proj)?$")
+_ATTENTION = re.compile(r"(?!.*(?:vis|audio|mtp)).*self_attn(?:[.*]*|\.[qkvo]_proj)$")
+_EXCLUDING_KEYS = ("modules_to_not_convert", "ignore", "exclude_modules", "ignored_layers")
+_FEW_LAYERS = 4
+_MIXER = re.compile(r"attn|in_proj")
 _BY_METHOD: dict[str, tuple[Scheme, int, int | None]] = {
     "fp8": ("fp8", 8, None),
     "fbgemm_fp8": ("fp8", 8, None),
@@ -24,13 +27,30 @@ def read_quantization(config: Config, modelopt: Config | None = None) -> Quantiz
     """`modelopt` is hf_quant_config.json, which older ModelOpt checkpoints have instead."""
     keys = ("quantization_config", "compression_config")
     table = config.table(*keys) or config.language.table(*keys)
-    if table is None:
-        inner = modelopt.table("quantization") if modelopt else None
-        return _modelopt(inner) if inner else None
-    return replace(_from_table(config, table), packing=frozenset(_packing(table)))
+    if table:
+        found = _from_table(config, table)
+    elif modelopt and (table := modelopt.table("quantization")):
+        found = _modelopt(table)
+    else:
+        return None
+    return replace(
+        found,
+        packing=frozenset(_packing(table)),
+        attention_bits=16 if _leaves_out_attention(table) else found.attention_bits,
+        expert_bits=4 if config.language.text("expert_dtype") == "fp4" else None,
+    )
+
+
+def _leaves_out_attention(table: Config) -> bool:
+    """By a pattern, or layer by layer. Some checkpoints spare only their first and last layers."""
+    names = [name for name in map(str, table.items(*_EXCLUDING_KEYS)) if _ATTENTION.match(name)]
+    layers = {"".join(re.findall(r"\d+", name)) for name in names}
+    return "" in layers or len(layers) > _FEW_LAYERS
 
 
 def _packing(table: Config) -> Iterator[Packing]:
+    if table.table("quantized_layers"):
+        yield "mixed"
     # With one group for each channel, the order makes no difference.
     if table.values.get("desc_act") and table.number("group_size"):
         yield "act-order"
@@ -53,9 +73,7 @@ def _from_table(config: Config, table: Config) -> Quantization:
     if method == "fp8" and table.items("weight_block_size"):
         return Quantization(method, "fp8-block", 8)
     if method in _BY_METHOD:
-        kept = table.items("modules_to_not_convert")
-        keeps_attention = any(_ATTENTION.search(str(module)) for module in kept)
-        return Quantization(method, *_BY_METHOD[method], keeps_attention)
+        return Quantization(method, *_BY_METHOD[method])
     bits = table.number("bits", "w_bit")
     scheme = _integer_scheme(bits) if method in ("awq", "gptq", "auto-round") else "other"
     return Quantization(method, scheme, bits, table.number("group_size", "q_group_size"))
@@ -75,12 +93,30 @@ def _integer_scheme(bits: int | None) -> Scheme:
 
 
 def _modelopt(table: Config) -> Quantization:
-    algorithm = (table.text("quant_algo") or "").upper()
-    if algorithm == "NVFP4":
+    """Where each layer has its own format, the one with the fewest bits stands for the model."""
+    layers = table.table("quantized_layers")
+    if not layers:
+        return _of_algorithm(_algorithm(table))
+    by_layer = {name: _algorithm(layer) for name in layers.values if (layer := layers.table(name))}
+    formats = {algorithm: _of_algorithm(algorithm) for algorithm in sorted(set(by_layer.values()))}
+    of_attention = (formats[by_layer[name]].bits or 16 for name in by_layer if _MIXER.search(name))
+    return replace(
+        min(formats.values(), key=lambda q: q.bits or 16, default=_of_algorithm("")),
+        attention_bits=max(of_attention, default=16),
+        layer_algorithms=frozenset(formats),
+    )
+
+
+def _algorithm(table: Config) -> str:
+    return (table.text("quant_algo") or "").upper()
+
+
+def _of_algorithm(algorithm: str) -> Quantization:
+    if algorithm.endswith("NVFP4"):
         return Quantization("modelopt", "nvfp4", 4, 16)
     if algorithm.startswith("FP8"):
         return Quantization("modelopt", "fp8", 8)
-    return Quantization("modelopt", "other", None)
+    return Quantization("modelopt", "other", 8 if algorithm == "MXFP8" else None)
 
 
 def _compressed_tensors(table: Config) -> Quantization:

@@ -5,6 +5,7 @@ import re
 import shlex
 
 import pytest
+from packaging.version import Version
 
 from envbuild import api
 from envbuild.errors import InputError
@@ -79,6 +80,15 @@ def test_a_refusal_says_what_would_work(tmp_path):
     assert "lacks Qwen3_5ForConditionalGeneration, which is in vllm 0.17.0" in held_back.message
 
 
+def test_a_dropped_architecture_gets_an_older_release_or_the_reason_why_none_serves(tmp_path):
+    dropped = {"architectures": ["BaichuanForCausalLM"], "model_type": "baichuan"}
+    without_class = refusal("H100", model_folder(tmp_path, DENSE, **dropped), engine="vllm")
+    assert "0.24.0 has it, but fails here" in without_class.nearest
+    assert "no config class" in without_class.nearest and "Use vllm" not in without_class.nearest
+    whole = model_folder(tmp_path, DENSE, **dropped, auto_map={"AutoConfig": "own.Config"})
+    assert Version(shipped("H100", whole, engine="vllm").stack.record.version) <= Version("0.24.0")
+
+
 def test_without_a_model_an_old_release_says_how_many_it_lacks():
     assert re.search(r"lacks \d{3} of the \d+ arch", shipped("RTX 5090", None, driver="570").not_judged[0])
     assert "lacks" not in shipped("H100", None).not_judged[0]
@@ -138,7 +148,7 @@ def test_the_json_and_the_docker_line(tmp_path):
 
 
 def test_a_fleet_shares_a_stack_only_if_it_serves_each_pools_models(tmp_path, catalog):
-    model_folder(tmp_path / "new", DENSE, architectures=["DeepseekV4ForCausalLM"], model_type="deepseek_v4")
+    model_folder(tmp_path / "new", DENSE, index_skip_topk_offset=3)
     old = '[[pool]]\ngpus = ["A100"]\ndrivers = [535]\n'
     new = '[[pool]]\ngpus = ["2x A100"]\ndrivers = [595]\n'
     (tmp_path / "envbuild.toml").write_text(old + new)

@@ -52,7 +52,7 @@ def model_refusal(
     ways = [
         *_newer_driver(judge, request, passed_over),
         *_other_release(judge, request),
-    ] or [*_unsound_release(judge, request, passed_over), first.remedy]
+    ] or [_unsound_release(judge, request, version, passed_over) or first.remedy]
     if first.code != "checkpoint" and (others := list(_other_engines(judge, request, matrix))):
         ways.append(f"Not ruled out: {', '.join(f'--engine {name}' for name in others)}.")
     names = " and ".join(model.name for model in request.models)
@@ -90,13 +90,18 @@ def _other_release(judge: ModelJudge, request: Request) -> Iterator[str]:
             return
 
 
-def _unsound_release(judge: ModelJudge, request: Request, passed_over: Sequence[Step]) -> Iterator[str]:
-    """The newest release that suits the model, but has no sound stack for the target."""
+def _unsound_release(
+    judge: ModelJudge, request: Request, refused: str, passed_over: Sequence[Step]
+) -> str | None:
+    """The newest release that has what the `refused` one lacks, and why the search passed over it too."""
     having = _having(judge, request)
     for step in passed_over:
-        if step.finding and step.version in having and not release_errors(judge, request, step.version):
-            yield f"{request.engine.name} {step.version} has it, but fails here: {step.finding.message}"
-            return
+        if not step.finding or step.version not in having or step.version == refused:
+            continue
+        if refused not in having or not release_errors(judge, request, step.version):
+            why = f"{step.finding.message} {step.finding.remedy}"
+            return f"{request.engine.name} {step.version} has it, but fails here: {why}"
+    return None
 
 
 def _other_engines(judge: ModelJudge, request: Request, matrix: Matrix) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from envbuild.catalog.options import Options, Role
@@ -22,18 +23,36 @@ class _Line:
     """The flags and variables that are being chosen. An option that the user sets is left to them."""
 
     def __init__(self, support: Support, options: Options, own: tuple[str, ...]) -> None:
-        self.flags, self.env = list(support.serve_args), dict(support.env)
+        self._flags, self.env = _by_flag(support.serve_args), dict(support.env)
         self._options, self._own = options, own
 
     def set(self, role: Role, *values: object) -> None:
         """Nothing is added for a release that has no such option."""
         flag = self._options.flag(role)
         if flag and not self._options.is_in(role, self._own):
-            self.flags += [flag, *map(str, values)]
+            self.add([flag, *map(str, values)])
 
-    def override(self, flag: str, *values: str) -> None:
-        start = self.flags.index(flag) if flag in self.flags else len(self.flags)
-        self.flags[start : start + 1 + len(values)] = [flag, *values]
+    def add(self, words: Sequence[str]) -> None:
+        """A flag that is there already gets the new value, in its place."""
+        self._flags |= _by_flag(words)
+
+    def drop(self, flags: Sequence[str]) -> None:
+        self._flags = {flag: words for flag, words in self._flags.items() if flag not in flags}
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(word for words in self._flags.values() for word in words)
+
+
+def _by_flag(words: Sequence[str]) -> dict[str, list[str]]:
+    """Each flag, with all the words that spell it and its values."""
+    grouped: dict[str, list[str]] = {}
+    flag = ""
+    for word in words:
+        if word.startswith("--"):
+            flag = word.partition("=")[0]
+        grouped.setdefault(flag, []).append(word)
+    return grouped
 
 
 def plan_launch(service: Service, record: Record, cases: ModelCases) -> Launch:
@@ -57,7 +76,7 @@ def plan_launch(service: Service, record: Record, cases: ModelCases) -> Launch:
         service=service,
         record=record,
         options=options,
-        chosen=tuple(line.flags),
+        chosen=line.flags,
         env={**line.env, **own.env},
         gpus=0 if gpu.arch.is_cpu else gpus,
         files=local_model(service.model),
@@ -71,7 +90,8 @@ def case_of(service: Service, record: Record, cases: ModelCases) -> ModelCase | 
     """None if the model was not read, or the engine is that of an overlay which is not loaded."""
     if service.described is None or record.engine not in cases.catalog.engines:
         return None
-    return cases.of_record(service.described, record)
+    case = cases.of_record(service.described, record)
+    return replace(case, subject=replace(case.subject, serve_args=service.own.serve_args))
 
 
 def cards_of(service: Service, options: Options) -> Gpu:
@@ -93,15 +113,18 @@ def _unjudged(cards: Gpu, record: Record, cases: ModelCases) -> Placement:
 
 def _add_for_model(line: _Line, case: ModelCase, placed: Placement, gpu: Gpu, record: Record) -> None:
     if runs_in_float32(case, gpu.arch):
-        line.override(*case.data.serving.float32_args)
-    if placed.max_context and placed.max_context != case.model.context:
-        line.set("context", placed.max_context)
-    line.flags += placed.serve_args
+        line.add(case.data.serving.float32_args)
+    if placed.context:
+        line.set("context", placed.context)
+    line.add(placed.serve_args)
+    if placed.sequences:
+        line.set("batch", placed.sequences)
     if is_method_deprecated(case, [gpu.arch]):
         line.set("deprecated_quantization")
     for need in case.entries(case.data.need, [gpu.arch]):
-        line.flags += need.serve_args
+        line.drop(need.drops)
+        line.add(need.serve_args)
         line.env |= need.env
         if need.without_nvcc and not record.runtime.has_nvcc:
-            line.flags += need.without_nvcc.serve_args
+            line.add(need.without_nvcc.serve_args)
             line.env |= need.without_nvcc.env

@@ -7,7 +7,7 @@ from envbuild.models.knowledge import ModelKnowledge
 from envbuild.models.load import load_model
 from envbuild.models.ref import ModelRef
 from envbuild.rules.models.case import ModelCase
-from envbuild.rules.models.judge import judge_model, placement
+from envbuild.rules.models.judge import budget_of, judge_model, placement
 from envbuild.rules.models.transformers import better_transformers
 from envbuild.rules.subject import Subject
 from envbuild.wheels.summaries import Summaries
@@ -227,8 +227,7 @@ def test_how_many_cards(judged, case, catalog, name, gpu, needed, used, remark):
 
 def test_the_context_is_the_longest_that_fits(case, catalog):
     model, gpu = described("InternVL2_5-8B"), catalog.gpus.parse("A10")
-    serving = case(model).data.serving
-    room = (gpu.memory_mib * serving.memory_share - serving.reserve_mib) * 2**20 - model.weight_bytes
+    room = budget_of(case(model), gpu).cache(1)
     context = placement(case(model), gpu).max_context
     assert context < model.context
     assert 0 <= room / model.kv_bytes_per_token - context < 256

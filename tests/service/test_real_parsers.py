@@ -11,6 +11,7 @@ from envbuild.models.knowledge import ModelKnowledge
 from envbuild.paths import shipped_root
 from envbuild.probe.arguments import parse_only
 from envbuild.probe.session import Failed
+from envbuild.rules.models.budget import serving_on
 from envbuild.stack.store import read_stack
 
 MODEL = "/models/placeholder"
@@ -38,6 +39,8 @@ def every_flag(record, catalog):
     ]
     data = ModelKnowledge(catalog).data(record.package)
     words += [*data.serving.float32_args, *(data.serving.tight.serve_args if data.serving.tight else ())]
+    if auto := serving_on(data.serving, record.version, catalog.gpus.parse("H100")).auto_context:
+        words += [catalog.options(record.engine).flag("context"), auto]
     for need in (need for need in data.need if need.holds(record.version)):
         words += [*need.serve_args, *(need.without_nvcc.serve_args if need.without_nvcc else ())]
     return words + [word for support in record.archs.values() for word in support.serve_args]

@@ -121,7 +121,10 @@ class ModelCase:
 def _is_for(entry: ForModels, model: ModelDescription) -> bool:
     traits, quantization = model.traits, model.quantization
     return (
-        all(not traits.isdisjoint(choice.split("|")) for choice in entry.traits)
+        all(
+            traits.isdisjoint(each.removeprefix("!").split("|")) == each.startswith("!")
+            for each in entry.traits
+        )
         and (not entry.architectures or model.architecture in entry.architectures)
         and (not entry.types or any(name in entry.types for name in model.types))
         and (not entry.dtypes or model.dtype in entry.dtypes)

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
+from envbuild.catalog.model_data import Tight
 from envbuild.findings import Finding
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
 from envbuild.models.knowledge import ModelKnowledge
+from envbuild.rules.models.budget import Budget, cuda_total, serving_on, with_flags
 from envbuild.rules.models.case import ModelCase, Remark
 from envbuild.rules.models.kernels import kernel_remarks
 from envbuild.rules.models.memory import MemoryRule, Placement
@@ -59,7 +63,24 @@ def judge_model(
 
 
 def placement(case: ModelCase, gpu: Gpu) -> Placement:
-    return MemoryRule(as_loaded(case, gpu.arch), case.data.serving, case.engine.package).place(gpu)
+    """On the fewest cards that hold the model, or else with the flags that cut the engine's reserve."""
+    placed = MemoryRule(budget_of(case, gpu), case.engine.package).place(gpu)
+    tight = serving_on(case.data.serving, case.version, gpu).tight
+    if tight and not placed.fits:
+        rule = MemoryRule(budget_of(case, gpu, tight), case.engine.package)
+        return rule.place_tightly(gpu, tight.serve_args) or placed
+    return placed
+
+
+def budget_of(case: ModelCase, gpu: Gpu, tight: Tight | None = None) -> Budget:
+    """With the flags in the case's subject, which are the user's own and so come last."""
+    serving = serving_on(case.data.serving, case.version, gpu)
+    if tight:
+        stated = {"memory_share": tight.memory_share, "reserve_mib": tight.reserve_mib}
+        serving = msgspec.structs.replace(serving, **{k: v for k, v in stated.items() if v is not None})
+    flags = (*(tight.serve_args if tight else ()), *case.subject.serve_args)
+    total = cuda_total(gpu)
+    return Budget(as_loaded(case, gpu.arch), with_flags(serving, case.options, flags), total)
 
 
 def as_loaded(case: ModelCase, arch: Arch) -> ModelDescription:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from envbuild.catalog.model_data import Serving
 from envbuild.findings import Finding, Severity, errors
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
+from envbuild.rules.models.budget import Budget
 from envbuild.rules.models.case import Remark
 
 SHORTEST_CONTEXT = 2048
@@ -19,7 +18,10 @@ GPUS_IN_A_MACHINE = 8
 
 _MOST_GPUS = 128
 _CONTEXT_STEP = 256
+_SEQUENCE_STEP = 8
 _FP8_BLOCK = 128
+_DOUBT = 0.05
+"""The part of a card by which the estimate may be wrong."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,27 @@ class Placement:
     remarks: tuple[Remark, ...] = ()
     serve_args: tuple[str, ...] = ()
     """Flags without which it does not fit."""
+    context: int | str | None = None
+    sequences: int | None = None
+    """What to tell the engine, where its own default would not fit."""
+
+    @property
+    def fits(self) -> bool:
+        return not errors(remark for remark in self.remarks if isinstance(remark, Finding))
 
 
 @dataclass(frozen=True)
 class MemoryRule:
-    model: ModelDescription
-    serving: Serving
+    budget: Budget
     package: str
+
+    @property
+    def model(self) -> ModelDescription:
+        return self.budget.model
+
+    @property
+    def serving(self) -> Serving:
+        return self.budget.serving
 
     def place(self, gpu: Gpu) -> Placement:
         """With no count of cards, on the fewest that hold the model."""
@@ -56,16 +72,13 @@ class MemoryRule:
             uneven = self._uneven(gpu, usable, counts, "warning")
             return Placement(usable, remarks=(*uneven, f"Whether the model fits: {why}."))
 
-        memory = gpu.memory_mib << 20
-        needed = next((count for count in counts if self._fits(memory, count)), None)
+        needed = next((count for count in counts if self._fits(count)), None)
         if needed is None or needed > (gpu.count or GPUS_IN_A_MACHINE):
-            if tightly := self._place_tightly(gpu):
-                return tightly
-            if gpu.count and usable < gpu.count and self._fits(memory, gpu.count):
+            if gpu.count and usable < gpu.count and self._fits(gpu.count):
                 return Placement(usable, needed, None, self._uneven(gpu, usable, counts, "error"))
             return Placement(usable, needed, None, (self._too_large(gpu, needed, "error"),))
         used = max(usable, needed)
-        context = self._longest_context(memory, used)
+        context = self._longest_context(used)
         found: list[Remark] = [*self._uneven(gpu, used, counts, "warning"), *self._doubts()]
         if used > GPUS_IN_A_MACHINE:
             found.append(
@@ -74,26 +87,22 @@ class MemoryRule:
         if gpu.count is None and needed > 1:
             found.append(self._too_large(gpu, needed, "warning"))
         if context and model.context and context < model.context:
-            message = f"{used}x {_card(gpu)} holds {context:,} of the model's {model.context:,} tokens."
-            whole = next((n for n in counts if self._spare(memory, n, model.context) >= 0), None)
+            message = f"{used}x {_card(gpu)} holds about {context:,} of the model's {model.context:,} tokens."
+            whole = next((n for n in counts if self._spare(n, model.context) >= 0), None)
             remedy = f"All of it fits on {whole} such cards." if whole else ""
             found.append(Finding("does-not-fit", "note", message, remedy + _other_sizes(gpu), self.package))
-        return Placement(used, needed, context, tuple(found))
+        passed, sequences = self._context_to_pass(used, context), self._sequences_to_pass(used)
+        return Placement(used, needed, context, tuple(found), context=passed, sequences=sequences)
 
-    def _place_tightly(self, gpu: Gpu) -> Placement | None:
-        tight = self.serving.tight
-        if tight is None:
-            return None
-        serving = msgspec.structs.replace(
-            self.serving, memory_share=tight.memory_share, reserve_mib=tight.reserve_mib, tight=None
-        )
-        placed = replace(self, serving=serving).place(gpu)
-        if errors(remark for remark in placed.remarks if isinstance(remark, Finding)):
+    def place_tightly(self, gpu: Gpu, flags: tuple[str, ...]) -> Placement | None:
+        """The budget is that with these flags."""
+        placed = self.place(gpu)
+        if not placed.fits:
             return None
         message = f"The model barely fits on {placed.gpus_used}x {_card(gpu)}, and may run out of memory."
-        remedy = f"It needs {' '.join(tight.serve_args)}, which is slower, or else more memory."
+        remedy = f"It needs {' '.join(flags)}, which is slower, or else more memory."
         barely = Finding("does-not-fit", "warning", message, remedy, self.package)
-        return replace(placed, remarks=(barely, *placed.remarks), serve_args=tight.serve_args)
+        return replace(placed, remarks=(barely, *placed.remarks), serve_args=flags)
 
     def _splits(self, count: int) -> bool:
         split, shape, quantization = self.serving.split, self.model.shape, self.model.quantization
@@ -105,42 +114,49 @@ class MemoryRule:
             return True
         # A block of weights that shares a scale cannot be cut in two. Experts are regrouped, but for FP8.
         is_blocked = quantization is not None and quantization.scheme == "fp8-block"
-        expert_unit = _FP8_BLOCK if is_blocked else 1
-        dense_unit = (quantization and quantization.group_size) or expert_unit
+        block = _FP8_BLOCK if is_blocked else 1
+        expert_unit = 1 if quantization and quantization.expert_bits else block
+        dense_unit = (quantization and quantization.group_size) or block
         widths = [(shape.dense_width, dense_unit), (shape.expert_width, expert_unit)]
         pads = split == "heads-by-two"
         whole = pads or all(not width or width % unit or width // unit % count == 0 for width, unit in widths)
         return shape.splits_over(count) and whole
 
-    def _spare(self, memory: int, count: int, context: int) -> float:
-        """The bytes left on each GPU beside its share of the weights and of one sequence's cache."""
-        serving, shape = self.serving, self.model.shape
-        if shape is None:
-            cache = 0.0
-        elif serving.split == "layers":
-            cache = shape.kv_bytes(context) / count
-        else:
-            cache = shape.kv_bytes(context, count)
-        free = memory * serving.memory_share - (serving.reserve_mib << 20) - self._weight_bytes / count
-        return free * serving.cache_share - cache * self.model.widening
+    def _spare(self, count: int, context: int) -> float:
+        """The bytes left on each GPU beside one sequence's cache."""
+        return self.budget.cache(count) - self.budget.sequence(context, count)
 
-    @property
-    def _weight_bytes(self) -> int:
-        return self.model.weight_bytes or 0
+    def _fits(self, count: int) -> bool:
+        return self._spare(count, min(SHORTEST_CONTEXT, self.model.context or SHORTEST_CONTEXT)) >= 0
 
-    def _fits(self, memory: int, count: int) -> bool:
-        return self._spare(memory, count, min(SHORTEST_CONTEXT, self.model.context or SHORTEST_CONTEXT)) >= 0
-
-    def _longest_context(self, memory: int, count: int) -> int | None:
+    def _longest_context(self, count: int) -> int | None:
         whole = self.model.context
         if self.model.shape is None or whole is None:
             return None
-        if self._spare(memory, count, whole) >= 0:
+        if self._spare(count, whole) >= 0:
             return whole
         steps = range(0, whole, _CONTEXT_STEP)
-        return steps[
-            bisect_left(steps, True, key=lambda context: self._spare(memory, count, context) < 0) - 1
-        ]
+        return steps[bisect_left(steps, True, key=lambda context: self._spare(count, context) < 0) - 1]
+
+    def _context_to_pass(self, count: int, longest: int | None) -> int | str | None:
+        """The engine's own choice wherever the whole context is in doubt, since it measures what we guess."""
+        model = self.model
+        is_sure = (
+            longest is not None
+            and longest == model.context
+            and not (model.weights and model.weights.basis == "lower-bound")
+            and self._spare(count, longest) > _DOUBT * self.budget.total
+        )
+        if is_sure:
+            return None
+        return self.serving.auto_context or (None if longest == model.context else longest)
+
+    def _sequences_to_pass(self, count: int) -> int | None:
+        """Each running sequence holds a state, and an engine may refuse a batch that has no room."""
+        state = self.model.shape.state_bytes(count) if self.model.shape else 0
+        if not state or (held := int(self.budget.cache(count) // state)) >= self.serving.sequences:
+            return None
+        return max(held - held % _SEQUENCE_STEP or held, 1)
 
     def _doubts(self) -> list[str]:
         model, shape = self.model, self.model.shape
@@ -157,7 +173,7 @@ class MemoryRule:
             doubts.append(
                 "Which layers cache less than the whole context: the longest context is a lower bound."
             )
-        if shape and shape.has("linear"):
+        if shape and shape.has("linear") and not shape.state:
             doubts.append(
                 "The memory for the state of the linear-attention layers, which grows with the batch."
             )
@@ -168,7 +184,7 @@ class MemoryRule:
     def _too_large(self, gpu: Gpu, needed: int | None, severity: Severity) -> Finding:
         at_least = "at least " if self.model.weights and self.model.weights.basis == "lower-bound" else ""
         message = (
-            f"The model's weights take {at_least}{self._weight_bytes / 2**30:.1f} GiB, "
+            f"The model's weights take {at_least}{(self.model.weight_bytes or 0) / 2**30:.1f} GiB, "
             f"and with the cache and the engine's reserve do not fit on {gpu.count or 1}x {_card(gpu)}."
         )
         smaller = "" if self.model.quantization else ", a quantised checkpoint"

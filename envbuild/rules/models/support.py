@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from packaging.version import Version
 
+from envbuild.catalog.model_reading import Fact
 from envbuild.errors import did_you_mean
 from envbuild.findings import Finding
 from envbuild.hardware.arch import Arch
@@ -20,6 +21,7 @@ def support_remarks(case: ModelCase, archs: Sequence[Arch]) -> Iterator[Remark]:
     else:
         yield from _architecture(case)
         yield from _quantization(case, archs)
+        yield from _ignored_settings(case)
     for limit in case.entries(case.data.limit, archs):
         yield case.finding(limit.code, limit.severity, f"{case.release}: {limit.reason}", limit.remedy)
 
@@ -115,6 +117,25 @@ def _backend(case: ModelCase) -> Iterator[Finding]:
         yield case.finding(
             "model-unsupported", "note", message, case.use_instead(releases) if releases else ""
         )
+
+
+def _ignored_settings(case: ModelCase) -> Iterator[Finding]:
+    """A release that has the architecture still loads another network, if only later ones read a setting."""
+    model, history = case.model, case.knowledge.history(case.engine.package)
+
+    def only_later(fact: Fact, names: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+        for name in sorted(names):
+            releases = history.having(fact, name)
+            if releases and Version(case.version) < Version(releases[0]):
+                yield name, releases
+
+    for key, releases in only_later("config_keys", model.config_keys if case.is_implemented else ()):
+        message = f"{case.release} ignores `{key}` in the config, and so would build another network."
+        yield case.finding("model-unsupported", "error", message, case.use_instead(releases))
+    algorithms = model.quantization.layer_algorithms if model.quantization else ()
+    for name, releases in only_later("layer_algorithms", algorithms):
+        message = f"{case.release} would take the checkpoint's {name} layers for unquantised ones."
+        yield case.finding("quantization-unsupported", "error", message, case.use_instead(releases))
 
 
 def is_method_deprecated(case: ModelCase, archs: Sequence[Arch]) -> bool:

@@ -1,0 +1,113 @@
+"""What an engine leaves for the KV cache on one card, cause by cause. The figures are in its `[serving]`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from envbuild.catalog.model_data import Serving
+from envbuild.catalog.options import Options, Role
+from envbuild.hardware.gpus import Gpu
+from envbuild.models.description import HALF_BYTES, ModelDescription, Shape
+from envbuild.models.size import stored_bits
+
+_MIB = 1 << 20
+_DRIVER_MIB = 448
+
+
+def cuda_total(gpu: Gpu) -> int:
+    """The driver keeps a part of what nvidia-smi shows: a fixed amount, and tables for the rest."""
+    shown = gpu.memory_mib or 0
+    return max(shown - _DRIVER_MIB - shown // 256, 0) * _MIB
+
+
+def serving_on(serving: Serving, version: str, gpu: Gpu) -> Serving:
+    """The figures of one release on one card."""
+    for case in serving.when:
+        is_large = (gpu.memory_mib or 0) >= case.from_gib << 10
+        if case.holds(version, gpu.arch) and is_large and gpu.name not in case.except_cards:
+            serving = case.applied_to(serving)
+    return serving
+
+
+def with_flags(serving: Serving, options: Options, words: Sequence[str]) -> Serving:
+    """The figures as these flags change them. A value that the engine would refuse changes nothing."""
+    if 0 < (share := _number(options, "memory_share", words)) <= 1:
+        of_the_rest = serving.cache_share < 1
+        serving = replace(serving, cache_share=share) if of_the_rest else replace(serving, memory_share=share)
+    if serving.sequences and 1 <= (sequences := _number(options, "batch", words)) < _MIB:
+        serving = replace(serving, sequences=int(sequences))
+    return replace(serving, graphs_mib=0) if options.is_in("eager", words) else serving
+
+
+def _number(options: Options, role: Role, words: Sequence[str]) -> float:
+    try:
+        return float(options.value_in(role, words) or 0)
+    except ValueError:
+        return 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`total` is the card's memory as CUDA gives it. All sizes are bytes on each of `count` GPUs."""
+
+    model: ModelDescription
+    serving: Serving
+    total: int
+
+    def cache(self, count: int) -> float:
+        """Negative if the rest does not fit."""
+        serving, peak = self.serving, self._peak(count)
+        margin = max(serving.margin_mib * _MIB, serving.margin_share * peak)
+        usable = min(self.total * serving.memory_share, self.total - serving.context_mib * _MIB - margin)
+        kept = (serving.reserve_mib + serving.graphs_mib + (serving.nccl_mib if count > 1 else 0)) * _MIB
+        return (usable - self.weights(count) - kept - self._workspaces() - peak) * serving.cache_share
+
+    def sequence(self, context: int, count: int) -> float:
+        """The cache that one sequence takes."""
+        shape = self.model.shape
+        if shape is None:
+            return 0
+        by_layer = self.serving.split == "layers"
+        among = 1 if by_layer else count
+        held = shape.kv_bytes(context, among, self.serving.batch_tokens) * self.model.widening
+        return (held + shape.state_bytes(among)) / (count if by_layer else 1)
+
+    def weights(self, count: int) -> float:
+        model, shape = self.model, self.model.shape
+        share = (model.weight_bytes or 0) / count
+        if shape is None:
+            return share
+        positions = (model.context or 0) if self.serving.keeps_rotary_table else 0
+        return share + self._padding(shape, count) + positions * shape.head_dim * HALF_BYTES
+
+    def _padding(self, shape: Shape, count: int) -> float:
+        quantization, steps = self.model.quantization, self.serving.mxfp4_padding
+        if not (steps and quantization and quantization.scheme == "mxfp4" and shape.expert_width):
+            return 0
+        sides = (shape.hidden, shape.expert_width // count)
+        hidden, width = (-(-side // step) * step for side, step in zip(sides, steps, strict=True))
+        matrices = 3 * shape.experts * sum(layer.has_experts for layer in shape.layers)
+        return matrices * (hidden * width - sides[0] * sides[1]) * stored_bits(quantization) / 8
+
+    def _workspaces(self) -> int:
+        """The experts' inputs and outputs for a whole batch, and the encoder's results, stay allocated."""
+        shape, serving = self.model.shape, self.serving
+        routed = shape.experts_per_token * shape.hidden if shape else 0
+        return 2 * serving.batch_tokens * routed * HALF_BYTES + self._for_media(serving.encoded_mib)
+
+    def _peak(self, count: int) -> float:
+        """The encoder, the layers and the sampler run one after another, so only the largest counts."""
+        shape, serving = self.model.shape, self.serving
+        encoder = self._for_media(serving.encoder_mib)
+        if shape is None:
+            return encoder
+        # A feed-forward layer holds its gate, its input and their product, beside the residual stream.
+        per_token = 3 * (shape.dense_width or 0) / count + 4 * shape.hidden
+        layers = serving.batch_tokens * per_token * HALF_BYTES * self.model.widening
+        return max(encoder, layers, serving.sequences * shape.vocabulary * serving.logit_bytes)
+
+    def _for_media(self, mib: int) -> int:
+        return mib * _MIB if len(self.model.modalities) > 1 else 0

@@ -1,12 +1,16 @@
 """The small condition language of the data files: PEP 440 specifiers over versions and GPUs."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from envbuild.hardware.arch import Arch
+
+_NAME_AND_RANGE = re.compile(
+    r"[a-z0-9]+(?:-[a-z0-9]+)*(?:\[[a-z0-9]+\])?((?:[<>=!]=?[\d.*]+(?:,(?=.)|$))*)", re.ASCII
+)
 
 
 @cache
@@ -33,6 +37,12 @@ def check_requirements(key: str, requirements: Iterable[str]) -> None:
     """Raise ValueError for a malformed requirement."""
     for requirement in requirements:
         try:
-            Requirement(requirement)
+            if plain := _NAME_AND_RANGE.fullmatch(requirement):
+                SpecifierSet(plain[1])
+            else:
+                # The full parser takes a twentieth of a short command's time to import.
+                from packaging.requirements import Requirement
+
+                Requirement(requirement)
         except ValueError:
             raise ValueError(f"`{key}` has {requirement!r}, which is not a requirement") from None

@@ -8,7 +8,6 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envbuild.stack.layers import plan_layers
@@ -53,6 +52,8 @@ def _comments(record: Record) -> Iterator[str]:
 
 def _via(pin: Pin, record: Record) -> str:
     """Why a package is there, as pip-tools writes it."""
+    from packaging.utils import canonicalize_name
+
     asked = {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in record.inputs.extras}
     reasons = [*(["--with"] if pin.name in asked else []), *map(one_line, pin.via)]
     if len(reasons) > 1:
@@ -90,6 +91,7 @@ def pylock_text(record: Record, urls: Mapping[str, str]) -> str:
     """The lock as PEP 751's pylock.toml, which needs each package's wheel URL."""
     import tomli_w
     from packaging.pylock import Package, PackageWheel, Pylock
+    from packaging.utils import canonicalize_name
 
     packages = []
     for pin in sorted(record.wheels, key=lambda pin: pin.name):

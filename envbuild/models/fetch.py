@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from envbuild.models.left_out import MODEL_FILES_LEFT_OUT
 from envbuild.models.ref import ModelRef
-from envbuild.models.source import hub_errors
 from envbuild.progress import Progress
 
 
@@ -54,21 +55,21 @@ def local_model(model: ModelRef) -> LocalModel | None:
     return LocalModel(model.folder.resolve(), model.inside) if model.folder else None
 
 
-@contextmanager
-def _closed_bars() -> Iterator[Any]:
-    """A class for the hub's bars. Its own stay open after a download, and draw over the lines that follow."""
+def _unseen_bars(on_bytes: Callable[[int], None]) -> Any:
+    """A class for the hub's bars, which draws nothing and passes on the bytes that reach the files."""
     from huggingface_hub.utils.tqdm import tqdm
 
-    with ExitStack() as bars:
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            # A second bar counts the same bytes as they come from the network.
+            self.counts = options.get("unit") == "B" and not options.get("name", "").endswith(".transfer")
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
-        class Bar(tqdm):
-            def __init__(self, *arguments: Any, disable: bool | None = None, **options: Any) -> None:
-                # With None, only a terminal gets a bar.
-                options |= {"disable": disable or None, "leave": False}
-                super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
-                bars.callback(self.close)
+        def update(self, n: float | None = 1) -> None:
+            if self.counts and n:
+                on_bytes(int(n))
 
-        yield Bar
+    return Bar
 
 
 def fetch_model(model: ModelRef, progress: Progress) -> LocalModel:
@@ -77,10 +78,23 @@ def fetch_model(model: ModelRef, progress: Progress) -> LocalModel:
         return local
     from huggingface_hub import snapshot_download
 
-    progress.say(f"Fetching {model.name}")
-    with hub_errors(model.name), _closed_bars() as bar:
-        left_out = list(MODEL_FILES_LEFT_OUT)
-        folder = snapshot_download(
-            model.name, revision=model.revision, ignore_patterns=left_out, tqdm_class=bar
-        )
+    from envbuild.models.source import hub_errors
+
+    asked: dict[str, Any] = {"revision": model.revision, "ignore_patterns": list(MODEL_FILES_LEFT_OUT)}
+    label, lock = f"Fetching {model.name}", threading.Lock()
+
+    @cache
+    def bar() -> Callable[[int], None]:
+        """Only once a byte arrives is the total asked for, so a cached model costs no further request."""
+        files = snapshot_download(model.name, dry_run=True, tqdm_class=_unseen_bars(lambda _: None), **asked)
+        total = sum(file.file_size or 0 for file in files if file.will_download)
+        return shown.enter_context(progress.work(label, total))
+
+    def on_bytes(count: int) -> None:
+        with lock:
+            bar()(count)
+
+    progress.say(label)
+    with hub_errors(model.name), ExitStack() as shown:
+        folder = snapshot_download(model.name, dry_run=False, tqdm_class=_unseen_bars(on_bytes), **asked)
     return LocalModel(Path(folder).resolve(), model.inside)

@@ -1,32 +1,30 @@
-import fcntl
-import os
-import pty
-import struct
-import subprocess
-import sys
-import termios
+from contextlib import contextmanager
 
 import pytest
+from huggingface_hub import constants
 
-PROGRAM = """
-from envbuild.progress import SILENT
 from envbuild.models.fetch import fetch_model
 from envbuild.models.ref import PINNED_EXAMPLE
-fetch_model(PINNED_EXAMPLE, SILENT)
-print("the next line", flush=True)
-"""
+from envbuild.progress import Progress
+
+
+class Bars(Progress):
+    def __init__(self):
+        self.closed = []
+
+    @contextmanager
+    def work(self, label, total):
+        counts = []
+        yield counts.append
+        self.closed.append((sum(counts), total))
 
 
 @pytest.mark.large
-def test_the_hubs_bars_draw_nothing_after_the_download(tmp_path):
-    reader, terminal = pty.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
-    env = os.environ | {"HF_HOME": str(tmp_path)}
-    shown = b""
-    with subprocess.Popen([sys.executable, "-c", PROGRAM], stdout=terminal, stderr=terminal, env=env):
-        os.close(terminal)
-        with open(reader, "rb", buffering=0) as screen, pytest.raises(OSError):
-            while True:
-                shown += screen.read(4096)
-    assert b"Fetching" in shown
-    assert shown.endswith(b"the next line\r\n")
+def test_a_download_has_one_bar_and_a_cached_model_none(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    bars = Bars()
+    for _ in range(2):
+        folder = fetch_model(PINNED_EXAMPLE, bars).folder
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    assert bars.closed == [(size, size)]
+    assert "%|" not in capfd.readouterr().err

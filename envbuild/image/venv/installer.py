@@ -90,12 +90,14 @@ def fill(
         # Or else `pip` in the activated shell would be that of another environment.
         _install(folder, interpreter.pips[0])
         _record_as_installed(next(folder.glob("lib/*/site-packages/pip-*.dist-info/RECORD")))
-    for layer in plan_layers(record.wheels):
-        progress.say(f"Installing {layer.name}: {len(layer.pins)} of {len(record.wheels)} wheels")
-        for step in layer.steps:
-            listing = folder.with_name("step.txt")
-            listing.write_text(_requirements(step, wheels), "utf-8")
-            _install(folder, *PIP_FLAGS, "-r", listing.name)
+    with progress.work("Installing", sum(pin.unpacked for pin in record.wheels)) as advance:
+        for layer in plan_layers(record.wheels):
+            progress.say(f"Installing {layer.name}: {len(layer.pins)} of {len(record.wheels)} wheels")
+            for step in layer.steps:
+                listing = folder.with_name("step.txt")
+                listing.write_text(_requirements(step, wheels), "utf-8")
+                _install(folder, *PIP_FLAGS, "-r", listing.name)
+                advance(sum(pin.unpacked for pin in step))
 
 
 def _record_as_installed(record: Path) -> None:

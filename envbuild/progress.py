@@ -22,5 +22,13 @@ class Progress:
         """Other work on `total` bytes, such as assembling or pushing layers. Yields the same function."""
         yield lambda _count: None
 
+    @contextmanager
+    def turn(self, heading: str) -> Iterator[None]:
+        """The work on one stack of a fleet. Its error passes through here before the next one's turn."""
+        yield
+
+    def result(self, result: object) -> None:
+        """A step's result as soon as it is known, even if the call goes on to other steps or raises."""
+
 
 SILENT = Progress()

@@ -7,152 +7,114 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from envbuild.api.audits import audit
-    from envbuild.api.caches import cache
-    from envbuild.api.cells import Cells, matrix, refresh
-    from envbuild.api.differences import diff
-    from envbuild.api.environments import install
-    from envbuild.api.exports import export
-    from envbuild.api.images import build, publish
-    from envbuild.api.rehearsals import rehearse
-    from envbuild.api.servers import serve
-    from envbuild.api.stacks import make
-    from envbuild.api.verification import (
-        Jobs,
-        Verified,
-        VerifiedServer,
-        job,
-        read_job,
-        verify,
-        verify_url,
-        verify_venv,
-    )
-    from envbuild.api.wheels import Downloaded, download
-    from envbuild.audit.run import Audit
-    from envbuild.diff.run import Difference
-    from envbuild.doctor.diagnose import Diagnosis
-    from envbuild.doctor.diagnose import diagnose as doctor
-    from envbuild.errors import EnvbuildError, InputError, Refusal, SurroundingsError
-    from envbuild.findings import Finding
-    from envbuild.image.cache import CacheContents
-    from envbuild.image.export import Exported
-    from envbuild.image.run import BuildOutcome
-    from envbuild.image.venv.run import Installation
-    from envbuild.inspect.run import Inspection
-    from envbuild.inspect.run import inspect_wheel as inspect
-    from envbuild.make.outcome import ModelPlan, NoSoundStack, Outcome
-    from envbuild.matrix.run import Refreshed
-    from envbuild.progress import Progress
-    from envbuild.publish.run import Published
-    from envbuild.rehearse.run import Rehearsed
-    from envbuild.serve.run import Serving
+    from envbuild.api.audits import audit as audit
+    from envbuild.api.audits import audit_fleet as audit_fleet
+    from envbuild.api.caches import cache as cache
+    from envbuild.api.cells import Cells as Cells
+    from envbuild.api.cells import ci_jobs as ci_jobs
+    from envbuild.api.cells import matrix as matrix
+    from envbuild.api.diagnoses import doctor as doctor
+    from envbuild.api.diagnoses import inspect as inspect
+    from envbuild.api.differences import diff as diff
+    from envbuild.api.environments import install as install
+    from envbuild.api.environments import install_fleet as install_fleet
+    from envbuild.api.exports import export as export
+    from envbuild.api.exports import export_fleet as export_fleet
+    from envbuild.api.fleets import make_fleet as make_fleet
+    from envbuild.api.images import build as build
+    from envbuild.api.images import build_fleet as build_fleet
+    from envbuild.api.images import publish as publish
+    from envbuild.api.images import publish_fleet as publish_fleet
+    from envbuild.api.make_images import MadeImage as MadeImage
+    from envbuild.api.make_images import make_fleet_images as make_fleet_images
+    from envbuild.api.make_images import make_image as make_image
+    from envbuild.api.runs import FleetRun as FleetRun
+    from envbuild.api.runs import StackRun as StackRun
+    from envbuild.api.servers import serve as serve
+    from envbuild.api.stacks import make as make
+    from envbuild.api.upkeep import refresh as refresh
+    from envbuild.api.upkeep import rehearse as rehearse
+    from envbuild.api.verification import Jobs as Jobs
+    from envbuild.api.verification import Verified as Verified
+    from envbuild.api.verification import VerifiedServer as VerifiedServer
+    from envbuild.api.verification import job as job
+    from envbuild.api.verification import read_job as read_job
+    from envbuild.api.verification import verify as verify
+    from envbuild.api.verification import verify_fleet as verify_fleet
+    from envbuild.api.verification import verify_url as verify_url
+    from envbuild.api.verification import verify_venv as verify_venv
+    from envbuild.api.wheels import Downloaded as Downloaded
+    from envbuild.api.wheels import download as download
+    from envbuild.api.wheels import download_fleet as download_fleet
+    from envbuild.audit.run import Audit as Audit
+    from envbuild.diff.run import Difference as Difference
+    from envbuild.doctor.diagnose import Diagnosis as Diagnosis
+    from envbuild.errors import EnvbuildError as EnvbuildError
+    from envbuild.errors import InputError as InputError
+    from envbuild.errors import Refusal as Refusal
+    from envbuild.errors import SurroundingsError as SurroundingsError
+    from envbuild.findings import Finding as Finding
+    from envbuild.fleet.file import find_fleet_file as find_fleet_file
+    from envbuild.image.cache import CacheContents as CacheContents
+    from envbuild.image.export import Exported as Exported
+    from envbuild.image.run import BuildOutcome as BuildOutcome
+    from envbuild.image.venv.run import Installation as Installation
+    from envbuild.inspect.run import Inspection as Inspection
+    from envbuild.make.outcome import ModelPlan as ModelPlan
+    from envbuild.make.outcome import NoSoundStack as NoSoundStack
+    from envbuild.make.outcome import Outcome as Outcome
+    from envbuild.matrix.run import Refreshed as Refreshed
+    from envbuild.progress import Progress as Progress
+    from envbuild.publish.run import Published as Published
+    from envbuild.rehearse.run import Rehearsed as Rehearsed
+    from envbuild.serve.run import Serving as Serving
 
-__all__ = [
-    "Audit",
-    "BuildOutcome",
-    "CacheContents",
-    "Cells",
-    "Diagnosis",
-    "Difference",
-    "Downloaded",
-    "EnvbuildError",
-    "Exported",
-    "Finding",
-    "InputError",
-    "Inspection",
-    "Installation",
-    "Jobs",
-    "ModelPlan",
-    "NoSoundStack",
-    "Outcome",
-    "Progress",
-    "Published",
-    "Refreshed",
-    "Refusal",
-    "Rehearsed",
-    "Serving",
-    "SurroundingsError",
-    "Verified",
-    "VerifiedServer",
-    "audit",
-    "build",
-    "cache",
-    "diff",
-    "doctor",
-    "download",
-    "export",
-    "inspect",
-    "install",
-    "job",
-    "make",
-    "matrix",
-    "publish",
-    "read_job",
-    "refresh",
-    "rehearse",
-    "serve",
-    "verify",
-    "verify_url",
-    "verify_venv",
-]
-
-_DEFINITIONS = {
-    "Audit": "envbuild.audit.run.Audit",
-    "BuildOutcome": "envbuild.image.run.BuildOutcome",
-    "CacheContents": "envbuild.image.cache.CacheContents",
-    "Cells": "envbuild.api.cells.Cells",
-    "Diagnosis": "envbuild.doctor.diagnose.Diagnosis",
-    "Difference": "envbuild.diff.run.Difference",
-    "Downloaded": "envbuild.api.wheels.Downloaded",
-    "EnvbuildError": "envbuild.errors.EnvbuildError",
-    "Exported": "envbuild.image.export.Exported",
-    "Finding": "envbuild.findings.Finding",
-    "InputError": "envbuild.errors.InputError",
-    "Inspection": "envbuild.inspect.run.Inspection",
-    "Installation": "envbuild.image.venv.run.Installation",
-    "Jobs": "envbuild.api.verification.Jobs",
-    "ModelPlan": "envbuild.make.outcome.ModelPlan",
-    "NoSoundStack": "envbuild.make.outcome.NoSoundStack",
-    "Outcome": "envbuild.make.outcome.Outcome",
-    "Progress": "envbuild.progress.Progress",
-    "Published": "envbuild.publish.run.Published",
-    "Refreshed": "envbuild.matrix.run.Refreshed",
-    "Refusal": "envbuild.errors.Refusal",
-    "Rehearsed": "envbuild.rehearse.run.Rehearsed",
-    "Serving": "envbuild.serve.run.Serving",
-    "SurroundingsError": "envbuild.errors.SurroundingsError",
-    "Verified": "envbuild.api.verification.Verified",
-    "VerifiedServer": "envbuild.api.verification.VerifiedServer",
-    "audit": "envbuild.api.audits.audit",
-    "build": "envbuild.api.images.build",
-    "cache": "envbuild.api.caches.cache",
-    "diff": "envbuild.api.differences.diff",
-    "doctor": "envbuild.doctor.diagnose.diagnose",
-    "download": "envbuild.api.wheels.download",
-    "export": "envbuild.api.exports.export",
-    "inspect": "envbuild.inspect.run.inspect_wheel",
-    "install": "envbuild.api.environments.install",
-    "job": "envbuild.api.verification.job",
-    "make": "envbuild.api.stacks.make",
-    "matrix": "envbuild.api.cells.matrix",
-    "publish": "envbuild.api.images.publish",
-    "read_job": "envbuild.api.verification.read_job",
-    "refresh": "envbuild.api.cells.refresh",
-    "rehearse": "envbuild.api.rehearsals.rehearse",
-    "serve": "envbuild.api.servers.serve",
-    "verify": "envbuild.api.verification.verify",
-    "verify_url": "envbuild.api.verification.verify_url",
-    "verify_venv": "envbuild.api.verification.verify_venv",
+_NAMES = {
+    "api.audits": "audit audit_fleet",
+    "api.caches": "cache",
+    "api.cells": "Cells ci_jobs matrix",
+    "api.diagnoses": "doctor inspect",
+    "api.differences": "diff",
+    "api.environments": "install install_fleet",
+    "api.exports": "export export_fleet",
+    "api.fleets": "make_fleet",
+    "api.images": "build build_fleet publish publish_fleet",
+    "api.make_images": "MadeImage make_fleet_images make_image",
+    "api.runs": "FleetRun StackRun",
+    "api.servers": "serve",
+    "api.stacks": "make",
+    "api.upkeep": "refresh rehearse",
+    "api.verification": "Jobs Verified VerifiedServer job read_job "
+    "verify verify_fleet verify_url verify_venv",
+    "api.wheels": "Downloaded download download_fleet",
+    "audit.run": "Audit",
+    "diff.run": "Difference",
+    "doctor.diagnose": "Diagnosis",
+    "errors": "EnvbuildError InputError Refusal SurroundingsError",
+    "findings": "Finding",
+    "fleet.file": "find_fleet_file",
+    "image.cache": "CacheContents",
+    "image.export": "Exported",
+    "image.run": "BuildOutcome",
+    "image.venv.run": "Installation",
+    "inspect.run": "Inspection",
+    "make.outcome": "ModelPlan NoSoundStack Outcome",
+    "matrix.run": "Refreshed",
+    "progress": "Progress",
+    "publish.run": "Published",
+    "rehearse.run": "Rehearsed",
+    "serve.run": "Serving",
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
-        if name not in _DEFINITIONS:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module, _, attribute = _DEFINITIONS[name].rpartition(".")
-        return getattr(import_module(module), attribute)
+        return getattr(import_module(f"envbuild.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

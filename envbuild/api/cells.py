@@ -1,16 +1,15 @@
-"""`matrix` and `refresh`."""
-
-from __future__ import annotations
+"""`matrix`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, Literal
 
-from envbuild.api.arguments import catalog_of, texts
-from envbuild.matrix.cells import Cell, View
+from envbuild.api.groups import Gpus
+from envbuild.api.keywords import Unpack, filled, spelled_out
+from envbuild.api.options import CiJobs, Matrix
+from envbuild.api.stacks import surroundings
+from envbuild.matrix.cells import Cell, Column, Row, View
 from envbuild.matrix.query import Query
-from envbuild.matrix.run import Refreshed, RefreshOptions, refresh_and_check
-from envbuild.progress import SILENT, Progress
 from envbuild.stack.report import read_reports
 
 
@@ -23,39 +22,37 @@ class Cells:
     """The engines that were derived without the overlay, so that `make` may answer otherwise."""
 
 
-def matrix(
-    gpus: Sequence[str] = (),
-    *,
-    engine: str | None = None,
-    driver: str | None = None,
-    cuda: str | None = None,
-    platform: str | None = None,
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-) -> Cells:
+@spelled_out
+def matrix(gpus: Gpus = (), **options: Unpack[Matrix]) -> Cells:
     """Each GPU's and driver's stack, at the level that the reports under `out` prove."""
-    view = View(catalog_of(matrices), read_reports(Path(out)))
-    rows, columns = Query(texts(gpus), engine, driver, cuda, platform).select(view)
+    view, rows, columns = grid(gpus, options)
     cells = tuple(cell for row in rows for cell in view.cells(row, columns))
     return Cells(cells, view.derived, tuple(view.outdated))
 
 
-def refresh(
-    *,
-    check: bool = False,
-    render: bool = False,
-    upgrade: bool = False,
-    keep_releases: bool = False,
-    force: bool = False,
-    engines: Sequence[str] = (),
-    index_url: str | None = None,
-    find_links: Sequence[str] = (),
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
-) -> Refreshed:
-    """Derive the matrix from the index into `out`. Raises Refusal if its files disagree with the data."""
-    options = RefreshOptions(
-        texts(engines), check, render, upgrade, index_url, texts(find_links), force, keep_releases
-    )
-    return refresh_and_check(options, Path(out), catalog_of(matrices), progress)
+@spelled_out
+def ci_jobs(format: Literal["github", "bake"], gpus: Gpus = (), **options: Unpack[CiJobs]) -> dict[str, Any]:
+    """The builds of the fleet, or else of the matrix, as GitHub's job matrices or as a Bake file."""
+    from envbuild.fleet.fanout import bake_file, github_matrices
+    from envbuild.fleet.work import gather
+
+    narrowed = filled(Query, options, gpus=gpus).narrows
+    work = gather(*grid(gpus, options), options["out"], narrowed, options["to"])
+    for line in work.uncovered:
+        options["progress"].say(f"Left out: {line}")
+    if format == "bake":
+        return bake_file(work, options["out"])
+    return github_matrices(work, options["build_runner"], options["page"])
+
+
+def grid(gpus: Sequence[str], options: Matrix) -> tuple[View, Sequence[Row], Sequence[Column]]:
+    """The part of the matrix that was asked for, as its tables and its page take it."""
+    out, catalog, progress = surroundings(options)
+    view = View(catalog, read_reports(out, progress))
+    rows, columns = filled(Query, options, gpus=gpus).select(view)
+    if outdated := view.outdated:
+        progress.say(
+            f"Derived without your overlay, so `make` may answer otherwise: {', '.join(outdated)}. "
+            "`envbuild refresh` derives them again."
+        )
+    return view, rows, columns

@@ -1,21 +1,21 @@
 """`diff`."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from pathlib import Path
 
-from envbuild.api.arguments import catalog_of, stack_of
+from envbuild.api.groups import General
+from envbuild.api.keywords import Unpack, spelled_out
+from envbuild.api.runs import AnyStack, stack_of
+from envbuild.api.stacks import surroundings
 from envbuild.diff import run
 from envbuild.diff.sides import read_side
-from envbuild.stack.record import Stack
 
 
-def diff(
-    old: Stack | str | Path, new: Stack | str | Path, *, out: Path = Path(), matrices: Sequence[Path] = ()
-) -> run.Difference:
+@spelled_out
+def diff(old: AnyStack, new: AnyStack, **options: Unpack[General]) -> run.Difference:
     """What changes between two stacks, records or folders."""
+    out, catalog, _ = surroundings(options)
     before, after = (
-        stack_of(s, out).record if isinstance(s, Stack) else read_side(s, Path(out)) for s in (old, new)
+        read_side(side, out) if isinstance(side, str | Path) else stack_of(side, out).record
+        for side in (old, new)
     )
-    return run.diff(before, after, catalog_of(matrices))
+    return run.diff(before, after, catalog)

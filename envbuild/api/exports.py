@@ -1,85 +1,91 @@
 """`export`."""
 
-from __future__ import annotations
+from dataclasses import replace
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Literal, get_args
-
-from envbuild.api.arguments import catalog_of, stack_of, texts
+from envbuild.api.keywords import Unpack, filled, spelled_out
+from envbuild.api.options import Export
+from envbuild.api.runs import AnyStack, FleetRun, Subject, on_fleet, on_stack, refuse_for_fleet
+from envbuild.api.stacks import surroundings
+from envbuild.catalog.catalog import Catalog
 from envbuild.deploy.pods import Cluster
 from envbuild.deploy.run import ExportOptions, Wish, check_export, export_services
 from envbuild.errors import InputError
-from envbuild.image.chosen import choose_image
+from envbuild.hardware.gpus import Gpu
+from envbuild.image.chosen import ChosenImage, choose_image
 from envbuild.image.export import Exported, export_pylock, export_venv
 from envbuild.image.image_list import IMAGE_LIST_FILE
-from envbuild.index.settings import load_settings
-from envbuild.progress import SILENT, Progress
+from envbuild.models.ref import ModelRef
 from envbuild.publish.sbom_export import export_sbom
 from envbuild.service.own import OwnSetup
-from envbuild.stack.record import Stack
-
-Format = Literal["pylock", "venv", "cyclonedx", "compose", "kubernetes", "apptainer"]
 
 
-def export(
-    stack: Stack | str | Path,
-    *,
-    format: Format = "pylock",
-    force: bool = False,
-    image: str | None = None,
-    catalogue: Path | None = None,
-    gpus: Sequence[str] = (),
-    model: str | Path | None = None,
-    serve_args: Sequence[str] = (),
-    env: Sequence[str] = (),
-    trust_remote_code: bool = False,
-    name: str | None = None,
-    port: int | None = None,
-    gpu_count: int | None = None,
-    cpus: int | None = None,
-    memory: int | None = None,
-    model_claim: str | None = None,
-    cache_claim: str | None = None,
-    env_secret: str | None = None,
-    pull_secret: str | None = None,
-    runtime_class: str | None = None,
-    plain_http: bool = False,
-    index_url: str | None = None,
-    find_links: Sequence[str] = (),
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
-    wishes: Sequence[Wish] = (),
-) -> Exported:
-    """Write the stack as `format`. The result has the files, and the shell lines that install or start it.
+@spelled_out
+def export(stack: AnyStack, **options: Unpack[Export]) -> Exported:
+    """Write the stack as `format`. The result has the files, and the shell lines that install or start it."""
+    _check(options)
+    return on_stack(lambda subject: _export(subject, options), stack, options)
 
-    A fleet's run passes its pools' models and cards as `wishes`.
-    """
-    found = stack_of(stack, out)
-    if format == "pylock":
-        return export_pylock(found, load_settings(index_url, texts(find_links)), Path(out), force)
-    if format == "venv":
-        return export_venv(found)
-    if format not in get_args(Format):
-        raise InputError("usage", f"Unknown format {format!r}. Choose one of {', '.join(get_args(Format))}.")
-    record, out, catalog = found.record, Path(out), catalog_of(matrices)
-    image_list = Path(catalogue) if catalogue else out / IMAGE_LIST_FILE
-    if format == "cyclonedx":
-        return export_sbom(
-            record, choose_image(record, image, image_list, plain_http, progress), out, progress
-        )
-    cluster = Cluster(
-        gpu_count, runtime_class, pull_secret, env_secret, model_claim, cache_claim, cpus, memory
-    )
-    own = OwnSetup.parse(texts(serve_args), texts(env), trust_remote_code)
-    options = ExportOptions(own, cluster, name, port, force)
-    wishes = wishes or [
-        Wish(None if model is None else str(model), tuple(catalog.gpus.parse_all(texts(gpus))))
-    ]
-    check_export(format, wishes, options)
-    chosen = choose_image(record, image, image_list, plain_http, progress)
-    if chosen is None:
+
+@spelled_out
+def export_fleet(**options: Unpack[Export]) -> FleetRun[Exported]:
+    """A service for each model of each stack's pools, on those pools' cards. `model` replaces the models."""
+    refuse_for_fleet(options, "image", "gpus", "name")
+    _check(options)
+    return on_fleet(lambda subject: _export(subject, options), options)
+
+
+def _check(options: Export) -> None:
+    of_a_service = (options["image"], options["model"], options["serve_args"], options["env"])
+    if options["format"] in ("pylock", "venv") and any(of_a_service):
+        message = "--image, --model, --serve-arg and --env are about a service. Add its --format."
+        raise InputError("usage", message)
+
+
+def _export(subject: Subject, options: Export) -> Exported:
+    done = replace(_write(subject, options), stack=subject.stack.record.name)
+    options["progress"].result(done)
+    return done
+
+
+def _write(subject: Subject, options: Export) -> Exported:
+    form, record = options["format"], subject.stack.record
+    if form == "pylock":
+        return export_pylock(subject.stack, subject.sources.settings(), options["out"], options["force"])
+    if form == "venv":
+        return export_venv(subject.stack)
+    out, catalog, progress = surroundings(options)
+    image_list = options["catalogue"] or out / IMAGE_LIST_FILE
+
+    def find_image() -> ChosenImage | None:
+        return choose_image(record, options["image"], image_list, options["plain_http"], progress)
+
+    if form == "cyclonedx":
+        return export_sbom(record, find_image(), out, progress)
+    own, wishes = filled(OwnSetup.parse, options), _wishes(subject, options, catalog)
+    chosen = filled(ExportOptions, options, own=own, cluster=filled(Cluster, options))
+    check_export(form, wishes, chosen)
+    image = find_image()
+    if image is None:
         message = f"{record.name} has no image in {image_list} or in Docker. Build one, or pass --image REF."
         raise InputError("no-image", message)
-    return export_services(record, chosen, format, wishes, options, out, catalog)
+    return export_services(record, image, form, wishes, chosen, out, catalog)
+
+
+def _wishes(subject: Subject, options: Export, catalog: Catalog) -> list[Wish]:
+    """In a fleet, an architecture for which no pool names a model gets the example."""
+    named = catalog.gpus.parse_all(subject.gpus(options["gpus"]))
+    if options["model"] is not None:
+        pools = [demand.gpu for demand in subject.demands]
+        others = [gpu for gpu in named if all(gpu.arch != card.arch for card in pools)]
+        return [Wish(str(options["model"]), (*pools, *others))]
+    cards: dict[str, list[Gpu]] = {}
+    for demand in subject.demands:
+        for model in demand.models:
+            # On a claim, a folder keeps the path that it was written with.
+            if not options["model_claim"]:
+                model = str(ModelRef.parse(model, subject.fleet_folder, elsewhere=True).folder or model)
+            cards.setdefault(model, []).append(demand.gpu)
+    wishes = [Wish(model, tuple(gpus), names_service=True) for model, gpus in cards.items()]
+    served = {gpu.arch for wish in wishes for gpu in wish.gpus}
+    others = [gpu for gpu in named if gpu.arch not in served]
+    return [*wishes, Wish(None, tuple(others))] if others or not wishes else wishes

@@ -1,119 +1,89 @@
 """`build` and `publish`."""
 
-from __future__ import annotations
+from dataclasses import replace
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from envbuild.api.arguments import catalog_of, checked_level, stack_of, texts
+from envbuild.api.groups import General
+from envbuild.api.keywords import Unpack, changed, filled, spelled_out
+from envbuild.api.options import Build, Publish, Start
+from envbuild.api.runs import AnyStack, FleetRun, Step, Subject, on_fleet, on_stack, refuse_for_fleet
+from envbuild.api.stacks import surroundings
 from envbuild.errors import InputError
 from envbuild.fleet.file import repository_for
-from envbuild.image.options import BuildOptions
+from envbuild.hardware.arch import Arch
+from envbuild.image.options import BuildOptions, image_tag
 from envbuild.image.run import BuildOutcome, build_and_push
-from envbuild.progress import SILENT, Progress
 from envbuild.publish import run as publishing
 from envbuild.publish.run import Published, PublishOptions
 from envbuild.publish.signing import signing_of
+from envbuild.service.lines import docker_run_lines
 from envbuild.stack.freshness import refuse_stale_copies
-from envbuild.stack.record import Stack
-from envbuild.stack.report import Level
-from envbuild.verify.options import parse_options
-from envbuild.warm.build import build_warm
+from envbuild.verify.options import VerifyOptions, parse_options
 
 
-def build(
-    stack: Stack | str | Path,
-    *,
-    builder: str | None = None,
-    base_image: str | None = None,
-    update_base: bool = False,
-    build_network: str | None = None,
-    no_cache: bool = False,
-    wheels: Path | None = None,
-    no_disk_check: bool = False,
-    index_url: str | None = None,
-    find_links: Sequence[str] = (),
-    push: str | None = None,
-    oci: Path | None = None,
-    check_reproducible: bool = False,
-    warm: bool = False,
-    gpus: Sequence[str] = (),
-    driver: str | None = None,
-    model: str | Path | None = None,
-    gpu_count: int | None = None,
-    serve_args: Sequence[str] = (),
-    timeout: float | None = None,
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
-) -> BuildOutcome:
+@spelled_out
+def build(stack: AnyStack, **options: Unpack[Build]) -> BuildOutcome:
     """Build the stack's image: as a candidate in `push`, in the folder `oci`, or else in the local Docker."""
-    options = BuildOptions(
-        builder=builder,
-        base_image=base_image,
-        update_base=update_base,
-        network=build_network,
-        no_cache=no_cache,
-        wheels=Path(wheels) if wheels else None,
-        index_url=index_url,
-        find_links=texts(find_links),
-        disk_check=not no_disk_check,
-        push=push,
-        oci=Path(oci) if oci else None,
-        check_reproducible=check_reproducible,
-    )
-    if not warm:
-        if any((gpus, driver, model, gpu_count, serve_args, timeout)):
-            raise InputError("usage", "An image serves every GPU and model. Those keywords need `warm`.")
-        return build_and_push(stack_of(stack, out), options, Path(out), progress)
-    starting = parse_options(
-        gpus=texts(gpus),
-        require="rehearsed",
-        model=None if model is None else str(model),
-        serve_args=texts(serve_args),
-        timeout=timeout,
-        driver=driver,
-        gpu_count=gpu_count,
-    )
-    return build_warm(stack_of(stack, out), options, starting, Path(out), catalog_of(matrices), progress)
+    return on_stack(_build(options), stack, options)
 
 
-def publish(
-    stack: Stack | str | Path,
-    *,
-    to: str | None = None,
-    gpus: Sequence[str] = (),
-    image: str | None = None,
-    reports: Sequence[Path] = (),
-    require: Level = "served",
-    tags: Sequence[str] = (),
-    force: bool = False,
-    catalogue: Path | None = None,
-    sign: bool = False,
-    key: str | Path | None = None,
-    transparency_log: bool = False,
-    plain_http: bool = False,
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
-) -> Published:
-    """Push the image that passed `verify`, with its SBOM and reports. Raises Refusal if none has passed.
+@spelled_out
+def build_fleet(**options: Unpack[Build]) -> FleetRun[BuildOutcome]:
+    return on_fleet(_build(options), options)
 
-    `to` defaults to the fleet file's `registry`.
-    """
-    out, catalog = Path(out), catalog_of(matrices)
-    repository = repository_for(to, out, catalog)
-    options = PublishOptions(
-        gpus=texts(gpus),
-        image=image,
-        reports=tuple(map(Path, reports)),
-        require=checked_level(require),
-        tags=texts(tags),
-        force=force,
-        image_list=Path(catalogue) if catalogue else None,
-        plain_http=plain_http,
-        signing=signing_of(sign, key, transparency_log),
-    )
-    found = stack_of(stack, out)
-    refuse_stale_copies(found, progress)
-    return publishing.publish(found.record, repository, options, out, catalog, progress)
+
+def _build(options: Build) -> Step[BuildOutcome]:
+    if changed(Start, options) and not options["warm"]:
+        raise InputError("usage", "An image serves every GPU and model. Those options say how to --warm it.")
+    warming = filled(parse_options, options, require="rehearsed") if options["warm"] else None
+    return lambda subject: build_subject(subject, filled(BuildOptions, options), warming, options)
+
+
+def build_subject(
+    subject: Subject, building: BuildOptions, warming: VerifyOptions | None, options: General
+) -> BuildOutcome:
+    """`progress` is told of the image once it exists, and again when it has been checked and pushed."""
+    out, catalog, progress = surroundings(options)
+    stack, building = subject.stack, replace(building, sources=subject.sources)
+
+    def announced(outcome: BuildOutcome) -> BuildOutcome:
+        image = image_tag(stack.record) if outcome.built.image.startswith("oci:") else outcome.built.image
+        outcome = replace(outcome, run=docker_run_lines(stack.record, image, subject.archs, catalog))
+        progress.result(outcome)
+        return outcome
+
+    if warming is None:
+        return announced(build_and_push(stack, building, out, progress, announced))
+    from envbuild.warm.build import build_warm
+
+    warming = replace(warming, gpus=subject.gpus(warming.gpus))
+    return announced(build_warm(stack, building, warming, out, catalog, progress, announced))
+
+
+@spelled_out
+def publish(stack: AnyStack, **options: Unpack[Publish]) -> Published:
+    """Push the image that passed `verify`, with its SBOM and reports. Raises Refusal if none has passed."""
+    return on_stack(_publish(options), stack, options)
+
+
+@spelled_out
+def publish_fleet(**options: Unpack[Publish]) -> FleetRun[Published]:
+    refuse_for_fleet(options, "image", "tags", "gpus")
+    return on_fleet(_publish(options), options)
+
+
+def _publish(options: Publish) -> Step[Published]:
+    out, catalog, progress = surroundings(options)
+    signing = signing_of(options["sign"], options["key"], options["transparency_log"])
+    asked = filled(PublishOptions, options, image_list=options["catalogue"], signing=signing)
+    repository = repository_for(options["to"], out, catalog)
+
+    def step(subject: Subject) -> Published:
+        refuse_stale_copies(subject.stack, progress)
+        record, chosen = subject.stack.record, replace(asked, gpus=subject.gpus(asked.gpus))
+        done = publishing.publish(record, repository, chosen, out, catalog, progress)
+        archs = list(map(Arch.named, done.image.gpus))
+        done = replace(done, run=docker_run_lines(record, done.image.reference, archs, catalog))
+        progress.result(done)
+        return done
+
+    return step

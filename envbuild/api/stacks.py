@@ -1,78 +1,59 @@
-"""`make`."""
-
-from __future__ import annotations
+"""`make`, for one kind of machine."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from envbuild.api.arguments import catalog_of, texts
+from envbuild.api import groups
+from envbuild.api.keywords import Unpack, filled, spelled_out
+from envbuild.catalog.catalog import Catalog, load_catalog
 from envbuild.make import run
 from envbuild.make.outcome import Outcome
-from envbuild.progress import SILENT, Progress
+from envbuild.progress import Progress
 from envbuild.resolve.inputs import RawInputs
 from envbuild.resolve.request import RawRequest
+from envbuild.resolve.supply import Sources
 from envbuild.service.own import OwnSetup
+from envbuild.stack.record import Record
 
 
-def make(
-    gpus: Sequence[str] = (),
-    *,
-    driver: str | None = None,
-    cuda: str | None = None,
-    engine: str | None = None,
-    python: str | None = None,
-    platform: str | None = None,
-    model: str | Path | None = None,
-    gpu_count: int | None = None,
-    serve_args: Sequence[str] = (),
-    env: Sequence[str] = (),
-    trust_remote_code: bool = False,
-    requirements: Sequence[str | Path] = (),
-    extras: Sequence[str | Path] = (),
-    constraints: Sequence[str | Path] = (),
-    overrides: Sequence[str | Path] = (),
-    apt: Sequence[str] = (),
-    allow: Sequence[str] = (),
-    base_image: str | None = None,
-    variant: str | None = None,
-    glibc: str | None = None,
-    copy: Sequence[str] = (),
-    entrypoint: str | None = None,
-    compat: bool = False,
-    index_url: str | None = None,
-    find_links: Sequence[str] = (),
-    offline: bool = False,
-    upgrade: bool = False,
-    resolver: str = "uv",
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    force: bool = False,
-    write: bool = True,
-    progress: Progress = SILENT,
-) -> Outcome:
-    """Choose the newest sound stack and write its lockfile and Dockerfile under `out`.
+@spelled_out
+def make(gpus: groups.Gpus = (), *, write: bool = True, **options: Unpack[groups.Make]) -> Outcome:
+    """Choose the newest sound stack, and write its lockfile and Dockerfile under `out` if `write`.
 
-    The arguments are the command's options (`extras` is `--with`, `requirements` is `-r`). With
-    `write=False`, nothing is written. Raises NoSoundStack if no release fits,
-    InputError or SurroundingsError otherwise.
+    With no `gpus`, it is for this machine's. Raises NoSoundStack if no release fits.
     """
-    catalog = catalog_of(matrices)
-    inputs = RawInputs(
-        requirements=texts(requirements),
-        extras=texts(extras),
-        constraints=texts(constraints),
-        overrides=texts(overrides),
-        apt=texts(apt),
-        allow=texts(allow),
-        base_image=base_image,
-        variant=variant,
-        glibc=glibc,
-        copy=texts(copy),
-        entrypoint=entrypoint,
-        compat=compat,
-    )
-    name = None if model is None else str(model)
-    request = RawRequest(texts(gpus), driver, cuda, engine, python, platform, inputs, name, gpu_count)
-    own = OwnSetup.parse(texts(serve_args), texts(env), trust_remote_code)
-    options = run.MakeOptions(index_url, texts(find_links), offline, upgrade, resolver, force, write, own)
-    return run.make(request.parse(catalog, Path(out), offline), options, Path(out), catalog, progress)
+    out, catalog, progress = surroundings(options)
+    raw = filled(RawRequest, options, gpus=gpus, inputs=filled(RawInputs, options))
+    chosen, before = make_options(options, write), records_before(options)
+    outcome = run.make(raw.parse(catalog, out, options["offline"]), chosen, out, catalog, progress)
+    return announced(outcome, before, catalog, progress)
+
+
+def surroundings(options: groups.General) -> tuple[Path, Catalog, Progress]:
+    """The last three arguments of most functions in the library."""
+    return options["out"], load_catalog(options["matrices"]), options["progress"]
+
+
+def make_options(options: groups.MakeFleet, write: bool = True) -> run.MakeOptions:
+    sources, own = filled(Sources, options), filled(OwnSetup.parse, options)
+    return filled(run.MakeOptions, options, sources=sources, write=write, own=own)
+
+
+def records_before(options: groups.Choosing) -> Sequence[Record]:
+    """What an upgrade is compared with."""
+    if not options["upgrade"]:
+        return ()
+    from envbuild.diff.run import before_upgrade
+
+    return before_upgrade(options["out"])
+
+
+def announced(outcome: Outcome, before: Sequence[Record], catalog: Catalog, progress: Progress) -> Outcome:
+    """Tells `progress` of the outcome, and then of the Upgrade, if it is one."""
+    progress.result(outcome)
+    if before:
+        from envbuild.diff.run import upgrade_to
+
+        if upgrade := upgrade_to(outcome.stack, outcome.target, before, catalog):
+            progress.result(upgrade)
+    return outcome

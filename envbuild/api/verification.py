@@ -1,30 +1,38 @@
 """`verify` and `job`, in each of their forms."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuild.api.arguments import catalog_of, checked_level, stack_of, texts
-from envbuild.deploy.job import find_candidate, read_job_log, write_job
+from envbuild.api.groups import General
+from envbuild.api.keywords import Unpack, filled, spelled_out
+from envbuild.api.options import Job, Verify, VerifyUrl, VerifyVenv
+from envbuild.api.runs import (
+    AnyStack,
+    FleetRun,
+    Step,
+    Subject,
+    on_fleet,
+    on_stack,
+    refuse_for_fleet,
+    stack_of,
+)
+from envbuild.api.stacks import surroundings
+from envbuild.deploy.job import find_candidate, read_job_log, steps_for, write_job
 from envbuild.deploy.pods import Cluster
 from envbuild.image.options import BuildOptions
-from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Stack
-from envbuild.stack.report import Level, Report, report_path
+from envbuild.stack.report import Report, report_path
 from envbuild.stack.targets import choose_archs
 from envbuild.verify import run
 from envbuild.verify import url as servers
-from envbuild.verify.options import parse_options
+from envbuild.verify.options import VerifyOptions, parse_options
 from envbuild.verify.reports import write_report
-from envbuild.verify.url import ServerReport, write_server_report
 from envbuild.verify.verdict import refuse_failures, require_level
 
 
 @dataclass(frozen=True)
 class Verified:
-    """A report that reached the required level, and the file that holds it."""
+    """A report, and the file that holds it."""
 
     report: Report
     path: Path
@@ -32,178 +40,100 @@ class Verified:
 
 @dataclass(frozen=True)
 class VerifiedServer:
-    report: ServerReport
+    report: servers.ServerReport
     path: Path
 
 
 @dataclass(frozen=True)
 class Jobs:
-    """`image` has the digest. `files` are for `kubectl apply`, by architecture."""
+    """`image` has the digest. `files` and the shell lines that run them, `steps`, are by architecture."""
 
+    stack: str
     image: str
     image_id: str
     files: dict[str, Path]
+    steps: dict[str, list[str]]
 
 
-def verify(
-    stack: Stack | str | Path,
-    *,
-    gpus: Sequence[str] = (),
-    driver: str | int | None = None,
-    gpu_count: int | None = None,
-    image: str | None = None,
-    require: Level = "served",
-    model: str | Path | None = None,
-    serve_args: Sequence[str] = (),
-    env: Sequence[str] = (),
-    timeout: float | None = None,
-    builder: str | None = None,
-    base_image: str | None = None,
-    update_base: bool = False,
-    build_network: str | None = None,
-    no_cache: bool = False,
-    wheels: Path | None = None,
-    no_disk_check: bool = False,
-    index_url: str | None = None,
-    find_links: Sequence[str] = (),
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
-) -> Verified:
+@spelled_out
+def verify(stack: AnyStack, **options: Unpack[Verify]) -> Verified:
     """Prove that the stack's image reaches `require`, building it if needed.
 
     Raises Refusal if a check fails, and SurroundingsError if this machine cannot reach the level.
     The report is written even then, and the error's `partial["report"]` is its path.
     """
-    options = parse_options(
-        gpus=texts(gpus),
-        image=image,
-        require=checked_level(require),
-        model=None if model is None else str(model),
-        serve_args=texts(serve_args),
-        env=texts(env),
-        timeout=timeout,
-        driver=None if driver is None else str(driver),
-        gpu_count=gpu_count,
-    )
-    building = BuildOptions(
-        builder=builder,
-        base_image=base_image,
-        update_base=update_base,
-        network=build_network,
-        no_cache=no_cache,
-        wheels=Path(wheels) if wheels else None,
-        index_url=index_url,
-        find_links=texts(find_links),
-        disk_check=not no_disk_check,
-    )
-    out = Path(out)
-    report = run.verify(stack_of(stack, out), options, building, out, catalog_of(matrices), progress)
-    return _verified(report, report_path(out, report))
+    return on_stack(_verify(options), stack, options)
 
 
+@spelled_out
+def verify_fleet(**options: Unpack[Verify]) -> FleetRun[Verified]:
+    refuse_for_fleet(options, "image")
+    return on_fleet(_verify(options), options)
+
+
+def _verify(options: Verify) -> Step[Verified]:
+    asked = filled(parse_options, options)
+
+    def step(subject: Subject) -> Verified:
+        building = filled(BuildOptions, options, sources=subject.sources)
+        return verify_stack(subject.stack, replace(asked, gpus=subject.gpus(asked.gpus)), building, options)
+
+    return step
+
+
+def verify_stack(stack: Stack, asked: VerifyOptions, building: BuildOptions, options: General) -> Verified:
+    report = run.verify(stack, asked, building, *surroundings(options))
+    return _verified(report, report_path(options["out"], report), options)
+
+
+@spelled_out
 def verify_venv(
-    folder: str | Path,
-    *,
-    gpus: Sequence[str] = (),
-    driver: str | int | None = None,
-    gpu_count: int | None = None,
-    require: Level = "served",
-    model: str | Path | None = None,
-    serve_args: Sequence[str] = (),
-    env: Sequence[str] = (),
-    timeout: float | None = None,
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
+    folder: str | Path, *, stack: AnyStack | None = None, **options: Unpack[VerifyVenv]
 ) -> Verified:
-    """Prove that an environment made by `install` reaches `require`. Raises as `verify` does."""
-    options = parse_options(
-        gpus=texts(gpus),
-        require=checked_level(require),
-        model=None if model is None else str(model),
-        serve_args=texts(serve_args),
-        env=texts(env),
-        timeout=timeout,
-        driver=None if driver is None else str(driver),
-        gpu_count=gpu_count,
+    """As `verify`, for an environment that `install` made. With `stack`, it must hold that one."""
+    asked, expected = filled(parse_options, options), stack_of(stack, options["out"]) if stack else None
+    report = run.verify_venv(Path(folder), expected, asked, *surroundings(options))
+    return _verified(report, report_path(options["out"], report), options)
+
+
+@spelled_out
+def verify_url(url: str, **options: Unpack[VerifyUrl]) -> VerifiedServer:
+    """Check a running server. Raises Refusal if a check fails."""
+    out, catalog, progress = surroundings(options)
+    asked = filled(parse_options, options)
+    on_cpu = any(gpu.arch.is_cpu for gpu in catalog.gpus.parse_all(asked.gpus))
+    report = servers.verify_url(
+        url, catalog, model=asked.model, on_cpu=on_cpu, timeout=asked.timeout, progress=progress
     )
-    report = run.verify_venv(Path(folder), None, options, Path(out), catalog_of(matrices), progress)
-    return _verified(report, report_path(Path(out), report))
+    checked = VerifiedServer(report, servers.write_server_report(report, out))
+    progress.result(checked)
+    refuse_failures(report.url, report.checks, {"checks": report.checks, "report": str(checked.path)})
+    return checked
 
 
-def verify_url(
-    url: str,
-    *,
-    gpus: Sequence[str] = (),
-    model: str | None = None,
-    timeout: float | None = None,
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
-) -> VerifiedServer:
-    """Check a running server, as `verify --url` does. Raises Refusal if a check fails."""
-    catalog = catalog_of(matrices)
-    seconds = parse_options(timeout=timeout).timeout
-    on_cpu = any(gpu.arch.is_cpu for gpu in catalog.gpus.parse_all(texts(gpus)))
-    report = servers.verify_url(url, catalog, model=model, on_cpu=on_cpu, timeout=seconds, progress=progress)
-    path = write_server_report(report, Path(out))
-    refuse_failures(report.url, report.checks, {"checks": report.checks, "report": str(path)})
-    return VerifiedServer(report, path)
-
-
-def job(
-    stack: Stack | str | Path,
-    *,
-    image: str,
-    gpus: Sequence[str] = (),
-    model: str | None = None,
-    model_claim: str | None = None,
-    require: Level = "served",
-    driver: str | int | None = None,
-    serve_args: Sequence[str] = (),
-    env: Sequence[str] = (),
-    env_secret: str | None = None,
-    pull_secret: str | None = None,
-    runtime_class: str | None = None,
-    gpu_count: int | None = None,
-    cpus: int | None = None,
-    memory: int | None = None,
-    timeout: float | None = None,
-    plain_http: bool = False,
-    out: Path = Path(),
-    matrices: Sequence[Path] = (),
-    progress: Progress = SILENT,
-) -> Jobs:
+@spelled_out
+def job(stack: AnyStack, *, image: str, **options: Unpack[Job]) -> Jobs:
     """Write a Kubernetes Job for each architecture, which verifies the pushed `image`."""
+    out, catalog, progress = surroundings(options)
     record = stack_of(stack, out).record
-    options = parse_options(
-        gpus=texts(gpus),
-        require=checked_level(require),
-        driver=None if driver is None else str(driver),
-        model=model,
-        serve_args=texts(serve_args),
-        env=texts(env),
-        timeout=timeout,
-    )
-    catalog = catalog_of(matrices)
-    archs = choose_archs(record, texts(gpus), [], catalog.gpus)
-    cluster = Cluster(
-        gpu_count, runtime_class, pull_secret, env_secret, model_claim, cpus=cpus, memory=memory
-    )
-    candidate = find_candidate(record, image, plain_http, progress)
-    files = {arch: write_job(record, arch, candidate, options, cluster, Path(out), catalog) for arch in archs}
-    return Jobs(candidate.reference, candidate.image_id, files)
+    asked, cluster = filled(parse_options, options, gpu_count=None), filled(Cluster, options)
+    archs = choose_archs(record, asked.gpus, [], catalog.gpus)
+    candidate = find_candidate(record, image, options["plain_http"], progress)
+    files = {arch: write_job(record, arch, candidate, asked, cluster, out, catalog) for arch in archs}
+    steps = {arch: steps_for(path, out) for arch, path in files.items()}
+    return Jobs(record.name, candidate.reference, candidate.image_id, files, steps)
 
 
-def read_job(
-    log: str, *, stack: str | Path | None = None, out: Path = Path(), matrices: Sequence[Path] = ()
-) -> Verified:
-    """Turn the text of a Job's log into a report, as `job --read` does. Raises as `verify` does."""
-    report = read_job_log(log, str(stack) if stack else None, Path(out), catalog_of(matrices))
-    return _verified(report, write_report(report, Path(out)))
+@spelled_out
+def read_job(log: str, *, stack: str | Path | None = None, **options: Unpack[General]) -> Verified:
+    """Turn the text of a Job's log into a report. Raises as `verify` does."""
+    out, catalog, _ = surroundings(options)
+    report = read_job_log(log, str(stack) if stack else None, out, catalog)
+    return _verified(report, write_report(report, out), options)
 
 
-def _verified(report: Report, path: Path) -> Verified:
+def _verified(report: Report, path: Path, options: General) -> Verified:
+    verified = Verified(report, path)
+    options["progress"].result(verified)
     require_level(report, {"levels": report.levels, "checks": report.checks, "report": str(path)})
-    return Verified(report, path)
+    return verified

@@ -1,33 +1,36 @@
 """`download`."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild.api.arguments import stack_of, texts
+from envbuild.api.keywords import Unpack, spelled_out
+from envbuild.api.options import Download
+from envbuild.api.runs import AnyStack, FleetRun, Subject, on_fleet, on_stack
 from envbuild.image import wheelhouse
-from envbuild.index.settings import load_settings
-from envbuild.progress import SILENT, Progress
-from envbuild.stack.record import Stack
+from envbuild.progress import Progress
 
 
 @dataclass(frozen=True)
 class Downloaded:
+    stack: str
+    folder: Path
     wheels: tuple[Path, ...]
 
 
-def download(
-    stack: Stack | str | Path,
-    *,
-    to: Path,
-    index_url: str | None = None,
-    find_links: Sequence[str] = (),
-    out: Path = Path(),
-    progress: Progress = SILENT,
-) -> Downloaded:
+@spelled_out
+def download(stack: AnyStack, *, to: Path, **options: Unpack[Download]) -> Downloaded:
     """Fill the folder `to` with every wheel that the stack's build needs."""
-    settings = load_settings(index_url, texts(find_links))
-    paths = wheelhouse.download(stack_of(stack, out).record, Path(to), settings, progress)
-    return Downloaded(tuple(sorted(paths)))
+    return on_stack(lambda subject: _download(subject, Path(to), options["progress"]), stack, options)
+
+
+@spelled_out
+def download_fleet(*, to: Path, **options: Unpack[Download]) -> FleetRun[Downloaded]:
+    return on_fleet(lambda subject: _download(subject, Path(to), options["progress"]), options)
+
+
+def _download(subject: Subject, to: Path, progress: Progress) -> Downloaded:
+    record = subject.stack.record
+    paths = wheelhouse.download(record, to, subject.sources.settings(), progress)
+    done = Downloaded(record.name, to, tuple(sorted(paths)))
+    progress.result(done)
+    return done

@@ -1,51 +1,42 @@
-"""The command line. A command's module is imported only when that command may run."""
+"""The command line. A command's module is imported only when that command may run.
 
-import copy
+Such a module has `KEYS`, which its JSON has even after a failure, and `command`, which takes a Printer and
+the options, and may return an exit code.
+"""
+
 import importlib
+import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperGroup
 
 from envbuild import __version__
+from envbuild.api.keywords import spelled_out
 from envbuild.cli import output
+from envbuild.cli.options import Command, typer_parameters
+from envbuild.cli.printer import Printer
+from envbuild.errors import known_on_failure
 
-COMMANDS = (
-    "make",
-    "serve",
-    "inspect",
-    "matrix",
-    "doctor",
-    "build",
-    "install",
-    "diff",
-    "verify",
-    "publish",
-    "audit",
-    "download",
-    "export",
-    "job",
-    "refresh",
-    "rehearse",
-    "cache",
-)
+_SECTIONS = {
+    "Choose and run": ("make", "serve", "install", "matrix"),
+    "Build and ship": ("build", "verify", "publish", "export", "job", "download", "cache"),
+    "Examine": ("doctor", "inspect", "diff", "audit"),
+    "For maintainers": ("refresh", "rehearse"),
+}
+COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
 
 
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """The parser keeps the last of an option's values, so a twin that keeps all reads first."""
-        twin = copy.copy(self)
-        twin.params = [copy.copy(parameter) for parameter in self.params]
-        single = [p for p in twin.params if isinstance(p, TyperOption) and not (p.multiple or p.is_flag)]
-        for option in single:
-            option.multiple = True
-        given, _, _ = twin.make_parser(ctx).parse_args(list(args))
-        for option in single:
-            if len(set(given.get(option.name or "", ()))) > 1:
-                ctx.fail(f"{option.opts[0]} takes one value, and was given different ones.")
-        return super().parse_args(ctx, args)
+class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, names in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{name:<8}", self.commands[name].get_short_help_str(200)) for name in names]
+                )
 
 
 def _show_version(asked: bool) -> None:
@@ -65,16 +56,35 @@ def _root(
     """
 
 
+def _callback(module: ModuleType) -> Callable[..., int]:
+    command = spelled_out(module.command)
+
+    def run(**given: Any) -> int:
+        printer = Printer(given.pop("as_json"), module.KEYS)
+        if "progress" in inspect.signature(command).parameters:
+            given["progress"] = printer
+        with known_on_failure(printer.found):
+            code = command(printer, **given)
+        if printer.as_json and printer.found:
+            output.print_json(printer.found)
+        return code or 0
+
+    run.__doc__ = command.__doc__
+    run.__signature__ = inspect.Signature(list(typer_parameters(command)))  # type: ignore[attr-defined]
+    return run
+
+
 def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_root)
     for name in names:
-        app.command(name, cls=_Command)(importlib.import_module(f"envbuild.cli.{name}").command)
+        app.command(name, cls=Command)(_callback(importlib.import_module(f"envbuild.cli.{name}")))
     return app
 
 

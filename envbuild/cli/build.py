@@ -1,51 +1,55 @@
 """`envbuild build`: a stack's image."""
 
-from __future__ import annotations
-
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from envbuild.catalog.catalog import Catalog, load_catalog
-from envbuild.cli import build_options as flags
-from envbuild.cli import options as common
+from envbuild import api
+from envbuild.api.keywords import Unpack
+from envbuild.api.options import Build
 from envbuild.cli import output
-from envbuild.cli import verify_options as verifying
-from envbuild.cli.each import for_each_stack
-from envbuild.errors import InputError, known_on_failure
-from envbuild.hardware.arch import Arch
-from envbuild.image.options import BuildOptions, image_tag
-from envbuild.service.lines import docker_run_lines
-from envbuild.stack.record import Stack
-from envbuild.verify.options import VerifyOptions, parse_options
+from envbuild.cli.options import StackName
+from envbuild.cli.printer import Printer
+from envbuild.image.options import image_tag
 
 if TYPE_CHECKING:
-    from envbuild.image.run import BuildOutcome
+    from envbuild.api import BuildOutcome
 
 KEYS = ("stack", "image", "image_id", "builder", "digest", "layers")
 _UNPINNED_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Warming:
-    starting: VerifyOptions
-    catalog: Catalog
+def command(printer: Printer, stack: StackName = None, **options: Unpack[Build]) -> int:
+    """Build a stack's image, and print the line that runs it. Needs no GPU.
+
+    Example: envbuild build vllm-0.35.0-cu130-py312-x86_64
+    """
+    printer.present = present
+    if stack is None:
+        return printer.end_fleet(api.build_fleet(**options))
+    api.build(stack, **options)
+    return 0
 
 
-def print_run_lines(lines: Mapping[str, Sequence[Arch]]) -> None:
-    for line, archs in lines.items():
-        typer.echo(f"Serve on {', '.join(map(str, archs))}:\n  {line}")
+def present(outcome: "BuildOutcome", printer: Printer) -> None:
+    """It comes twice: once the image exists, and again after the push."""
+    is_first = "builder" not in printer.found
+    printer.found |= _as_object(outcome)
+    if is_first and not printer.as_json:
+        _print_image(outcome)
+        if (image := outcome.built.image).startswith("oci:"):
+            copy = shlex.join(["skopeo", "copy", image, f"docker-daemon:{image_tag(outcome.stack.record)}"])
+            typer.echo(f"Load it into Docker:\n  {copy}")
+        output.print_run_lines(outcome.run)
+    if is_first and outcome.comparison and outcome.comparison.reproducible:
+        typer.echo(outcome.comparison.verdict, err=printer.as_json)
+    if outcome.reference:
+        printer.found["reference"] = outcome.reference
+        typer.echo(f"Pushed the unverified candidate {outcome.reference}", err=printer.as_json)
 
 
-def run_lines_object(lines: Mapping[str, Sequence[Arch]]) -> dict[str, str]:
-    return {str(arch): line for line, archs in lines.items() for arch in archs}
-
-
-def _print_image(outcome: BuildOutcome) -> None:
+def _print_image(outcome: "BuildOutcome") -> None:
     built = outcome.built
     typer.echo(f"{output.styled('Built', 'green')} {built.image} ({output.size(built.size)})")
     typer.echo(f"  image id  {built.image_id}")
@@ -70,7 +74,7 @@ def _print_image(outcome: BuildOutcome) -> None:
         typer.echo(f"  warm      {gpu} is healthy after {warm} instead of {cold}{runs}")
 
 
-def _as_object(outcome: BuildOutcome, lines: Mapping[str, Sequence[Arch]]) -> dict[str, object]:
+def _as_object(outcome: "BuildOutcome") -> dict[str, object]:
     record, built = outcome.stack.record, outcome.built
     result: dict[str, object] = {
         "stack": record.name,
@@ -85,7 +89,7 @@ def _as_object(outcome: BuildOutcome, lines: Mapping[str, Sequence[Arch]]) -> di
         "stand_in_base": built.stand_in_base,
         "unpinned": built.unpinned,
         "warm": outcome.warm,
-        "run": run_lines_object(lines),
+        "run": output.run_lines_object(outcome.run),
     }
     if comparison := outcome.comparison:
         result |= {
@@ -94,120 +98,3 @@ def _as_object(outcome: BuildOutcome, lines: Mapping[str, Sequence[Arch]]) -> di
             "differences": comparison.differences,
         }
     return result
-
-
-def run_build(
-    stack: Stack,
-    options: BuildOptions,
-    out: Path,
-    catalog: Catalog,
-    as_json: bool,
-    archs: Sequence[Arch] = (),
-    warming: Warming | None = None,
-) -> Mapping[str, object]:
-    """Prints for a person unless `as_json`; returns the JSON object. `archs` narrows the run lines."""
-    from envbuild.image.run import build_and_push
-
-    result: dict[str, object] = {}
-
-    def present(outcome: BuildOutcome) -> None:
-        image = outcome.built.image
-        in_folder = image.startswith("oci:")
-        lines = docker_run_lines(
-            stack.record, image_tag(stack.record) if in_folder else image, archs, catalog
-        )
-        result.update(_as_object(outcome, lines))
-        if not as_json:
-            _print_image(outcome)
-            if in_folder:
-                copy = shlex.join(["skopeo", "copy", image, f"docker-daemon:{image_tag(stack.record)}"])
-                typer.echo(f"Load it into Docker:\n  {copy}")
-            print_run_lines(lines)
-        if outcome.comparison and outcome.comparison.reproducible:
-            typer.echo(outcome.comparison.verdict, err=as_json)
-
-    with known_on_failure(result):
-        progress = output.TerminalProgress()
-        if warming is None:
-            outcome = build_and_push(stack, options, out, progress, present)
-        else:
-            from envbuild.warm.build import build_warm
-
-            starting = replace(warming.starting, gpus=warming.starting.gpus or tuple(map(str, archs)))
-            outcome = build_warm(stack, options, starting, out, warming.catalog, progress, present)
-    result["digest"] = outcome.built.digest
-    if outcome.reference:
-        result["reference"] = outcome.reference
-        typer.echo(f"Pushed the unverified candidate {outcome.reference}", err=as_json)
-    return result
-
-
-def command(
-    stack: common.StackName = None,
-    builder: flags.Builder = None,
-    base_image: flags.BaseImage = None,
-    update_base: flags.UpdateBase = False,
-    build_network: flags.BuildNetwork = None,
-    no_cache: flags.NoCache = False,
-    wheels: flags.Wheels = None,
-    no_disk_check: flags.NoDiskCheck = False,
-    index_url: common.IndexUrl = None,
-    find_links: common.FindLinks = None,
-    push: flags.Push = None,
-    oci: flags.Oci = None,
-    check_reproducible: flags.CheckReproducible = False,
-    warm: Annotated[
-        bool, typer.Option("--warm", help="Add what the engine compiles at its first start as a last layer.")
-    ] = False,
-    gpu: common.Gpus = None,
-    driver: common.Driver = None,
-    model: verifying.ModelName = None,
-    gpu_count: verifying.GpuCount = None,
-    serve_arg: verifying.ServeArgs = None,
-    timeout: verifying.Timeout = None,
-    out: common.Out = Path("."),
-    matrices: common.Matrices = None,
-    as_json: common.Json = False,
-) -> int:
-    """Build a stack's image, and print the line that runs it. Needs no GPU.
-
-    Example: envbuild build vllm-0.35.0-cu130-py312-x86_64
-    """
-    options = flags.build_options(
-        builder=builder,
-        base_image=base_image,
-        update_base=update_base,
-        build_network=build_network,
-        no_cache=no_cache,
-        wheels=wheels,
-        no_disk_check=no_disk_check,
-        index_url=index_url,
-        find_links=find_links,
-        push=push,
-        oci=oci,
-        check_reproducible=check_reproducible,
-    )
-    if not warm and any((gpu, driver, model, gpu_count, serve_arg, timeout)):
-        raise InputError("usage", "An image serves every GPU and model. Those options say how to --warm it.")
-    warming = None
-    if warm:
-        starting = parse_options(
-            gpus=gpu,
-            require="rehearsed",
-            model=model,
-            serve_args=serve_arg,
-            timeout=timeout,
-            driver=driver,
-            gpu_count=gpu_count,
-        )
-        warming = Warming(starting, load_catalog(matrices or ()))
-    return for_each_stack(
-        stack,
-        out,
-        matrices,
-        as_json,
-        KEYS,
-        lambda found, archs: run_build(
-            found, options, out, load_catalog(matrices or ()), as_json, archs, warming
-        ),
-    )

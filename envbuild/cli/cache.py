@@ -1,38 +1,38 @@
 """envbuild cache"""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from envbuild.cli import options, output
+from envbuild import api
+from envbuild.api import groups
+from envbuild.cli import output
+from envbuild.cli.printer import Printer
 from envbuild.errors import InputError
 
 KEYS = ("path", "facts", "pages", "size", "cleared", "parts", "limit", "volumes")
 
 
 def command(
-    action: Annotated[str, typer.Argument(metavar="[show|clear]", help="What to do.")] = "show",
-    volumes: Annotated[bool, typer.Option("--volumes", help="Also clear the rehearsals' volumes.")] = False,
-    out: options.Out = Path(),
-    as_json: options.Json = False,
-) -> int:
+    printer: Printer,
+    action: Annotated[str, Argument(metavar="[show|clear]", help="What to do.")] = "show",
+    volumes: Annotated[bool, Option("--volumes", help="Also clear the rehearsals' volumes.")] = False,
+    out: groups.Out = Path(),
+) -> None:
     """Show or clear all that envbuild keeps between runs. ENVBUILD_CACHE_DIR moves it.
 
     Example: envbuild cache clear
     """
-    from envbuild.image.storage import stored
-
     if action not in ("show", "clear"):
         raise InputError("usage", f"Unknown action {action!r}. Choose show or clear.")
     cleared = action == "clear"
-    held = stored(cleared, volumes)
-    if as_json:
-        output.print_json({**asdict(held), "path": str(held.path), "cleared": cleared})
-        return 0
+    held = api.cache(clear=cleared, volumes=volumes)
+    printer.found |= {**asdict(held), "path": str(held.path), "cleared": cleared}
+    if printer.as_json:
+        return
     total = output.size(held.size)
     if cleared:
         typer.echo(f"Removed {total} from {held.path}")
@@ -46,4 +46,3 @@ def command(
         fate = "were removed" if cleared and volumes else "go with `envbuild cache clear --volumes`"
         size = sum(held.volumes.values())
         typer.echo(f"{len(held.volumes)} Docker volumes of rehearsals ({output.size(size)}) {fate}.")
-    return 0

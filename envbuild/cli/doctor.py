@@ -1,72 +1,38 @@
 """`envbuild doctor`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from envbuild.cli import options, output
+from envbuild import api
+from envbuild.api.keywords import Unpack
+from envbuild.api.options import Doctor
+from envbuild.cli import output
+from envbuild.cli.printer import Printer
 from envbuild.errors import InputError
 
 if TYPE_CHECKING:
-    from envbuild.doctor.diagnose import Diagnosis
+    from envbuild.api import Diagnosis
 
 KEYS = ("gpus", "driver", "packages", "findings", "unknown", "inferred", "evidence", "fix", "make", "stack")
+_FILE = "A report, log or lock; - for stdin. Without it, what is installed."
 
 
 def command(
-    file: Annotated[
-        str | None,
-        Argument(
-            metavar="[FILE|-]", help="A report, log or lock; - for stdin. Without it, what is installed."
-        ),
-    ] = None,
-    gpu: options.Gpus = None,
-    driver: options.Driver = None,
-    cuda: options.Cuda = None,
-    model: Annotated[
-        str | None,
-        Option("--model", metavar="ID|DIR", help="Judge this model too, and check a folder's files."),
-    ] = None,
-    python: Annotated[
-        Path | None,
-        Option("--python", metavar="PATH", help="Another interpreter, or an environment's folder, to read."),
-    ] = None,
-    offline: options.Offline = False,
-    index_url: options.IndexUrl = None,
-    find_links: options.FindLinks = None,
-    matrices: options.Matrices = None,
-    out: options.Out = Path("."),
-    as_json: options.Json = False,
+    printer: Printer,
+    file: Annotated[str | None, Argument(metavar="[FILE|-]", help=_FILE)] = None,
+    **options: Unpack[Doctor],
 ) -> int:
     """Find why an engine fails, from a pasted report or the installed files, and how to fix it.
 
     Example: (pip list; nvidia-smi; cat server.log) | envbuild doctor -
     """
-    from envbuild.doctor.diagnose import diagnose
-
-    diagnosis = diagnose(
-        None if file is None else _read(file),
-        python=python,
-        gpus=gpu or (),
-        driver=driver,
-        cuda=cuda,
-        model=model,
-        matrices=matrices or (),
-        offline=offline,
-        index_url=index_url,
-        find_links=find_links or (),
-        out=out,
-        progress=output.TerminalProgress(),
-    )
-    if as_json:
-        output.print_json(_as_object(diagnosis))
-    else:
+    diagnosis = api.doctor(None if file is None else _read(file), **options)
+    printer.found |= _as_object(diagnosis)
+    if not printer.as_json:
         _print_environment(diagnosis)
         _print_verdict(diagnosis)
     return int(diagnosis.fix is not None)
@@ -90,7 +56,7 @@ def _read(file: str) -> bytes:
         raise InputError("bad-file", f"Cannot read {file}: {error.strerror}.") from error
 
 
-def _as_object(diagnosis: Diagnosis) -> Mapping[str, object]:
+def _as_object(diagnosis: "Diagnosis") -> Mapping[str, object]:
     environment, prescription = diagnosis.environment, diagnosis.prescription
     return {
         "gpus": list(dict.fromkeys(str(gpu.arch) for gpu in environment.gpus)),
@@ -107,7 +73,7 @@ def _as_object(diagnosis: Diagnosis) -> Mapping[str, object]:
     }
 
 
-def _print_environment(diagnosis: Diagnosis) -> None:
+def _print_environment(diagnosis: "Diagnosis") -> None:
     environment = diagnosis.environment
     blamed = {finding.package for finding in diagnosis.findings if finding.severity != "note"}
     shown = {"torch", *diagnosis.engines, *blamed}
@@ -134,12 +100,12 @@ def _print_environment(diagnosis: Diagnosis) -> None:
     typer.echo()
 
 
-def _print_verdict(diagnosis: Diagnosis) -> None:
+def _print_verdict(diagnosis: "Diagnosis") -> None:
     output.print_findings(diagnosis.findings)
     if diagnosis.unknown:
         typer.echo(output.styled("\nNot known" if diagnosis.findings else "Not known", bold=True))
         for unknown in diagnosis.unknown:
-            typer.echo(f"    {unknown}")
+            output.line(f"    {unknown}", 6)
     if diagnosis.findings or diagnosis.unknown:
         typer.echo()
     if diagnosis.fix is not None:
@@ -147,6 +113,6 @@ def _print_verdict(diagnosis: Diagnosis) -> None:
     else:
         typer.echo("No error in what could be judged." if diagnosis.unknown else "No error found.")
     if prescription := diagnosis.prescription:
-        typer.echo(prescription.explanation)
+        output.line(prescription.explanation)
         if prescription.command:
             typer.echo(f"    {output.styled(prescription.command, bold=True)}")

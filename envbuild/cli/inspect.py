@@ -1,21 +1,24 @@
 """envbuild inspect"""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-from envbuild.cli import options, output
+from envbuild import api
+from envbuild.api import groups
+from envbuild.api.keywords import Unpack
+from envbuild.api.options import Inspect
+from envbuild.cli import output
+from envbuild.cli.printer import Printer
 from envbuild.hardware.arch import split_target
 from envbuild.hardware.cuda import numbers
 from envbuild.wheels.facts import CodeSet, Facts, Library
 
 if TYPE_CHECKING:
-    from envbuild.inspect.run import Inspection
+    from envbuild.api import Inspection
 
 KEYS = ("wheel", "sha256", "libraries", "findings")
 
@@ -24,54 +27,28 @@ _LIBRARIES_SHOWN = 20
 
 
 def command(
-    wheel: Annotated[
-        str, typer.Argument(metavar="WHEEL|NAME==VERSION", help="A file, a URL or a requirement.")
-    ],
-    gpu: options.Gpus = None,
-    driver: options.Driver = None,
-    cuda: options.Cuda = None,
-    python: options.Python = None,
-    platform: options.Platform = None,
-    everything: Annotated[bool, typer.Option("--all", help="List every library, set and link.")] = False,
-    keep: Annotated[Path | None, typer.Option("--keep", metavar="DIR", help="Keep the wheel here.")] = None,
-    index_url: options.IndexUrl = None,
-    find_links: options.FindLinks = None,
-    offline: options.Offline = False,
-    matrices: options.Matrices = None,
-    out: options.Out = Path(),
-    as_json: options.Json = False,
+    printer: Printer,
+    wheel: Annotated[str, Argument(metavar="WHEEL|NAME==VERSION", help="A file, a URL or a requirement.")],
+    gpus: groups.Gpus = (),
+    everything: Annotated[bool, Option("--all", help="List every library, set and link.")] = False,
+    **options: Unpack[Inspect],
 ) -> int:
     """Show which GPUs a wheel's binaries serve, and whether it fits a GPU and driver.
 
     Example: envbuild inspect lmdeploy==0.12.2 --gpu "RTX 5090"
     """
-    from envbuild.inspect.run import inspect_wheel
-
-    inspection = inspect_wheel(
-        wheel,
-        gpu or (),
-        driver=driver,
-        cuda=cuda,
-        python=python,
-        platform=platform,
-        index_url=index_url,
-        find_links=find_links or (),
-        offline=offline,
-        keep=keep,
-        matrices=matrices or (),
-        progress=output.TerminalProgress(),
-    )
-    if as_json:
-        output.print_json(_as_object(inspection))
+    inspection = api.inspect(wheel, gpus, **options)
+    if printer.as_json:
+        printer.found |= _as_object(inspection)
     else:
         _print_facts(inspection.facts, everything)
         typer.echo()
         output.print_findings(inspection.findings)
-        typer.echo(_verdict(inspection))
+        output.line(_verdict(inspection))
     return 0 if inspection.ok else 1
 
 
-def _as_object(inspection: Inspection) -> dict[str, object]:
+def _as_object(inspection: "Inspection") -> dict[str, object]:
     facts = inspection.facts
     result: dict[str, object] = {
         "wheel": facts.filename,
@@ -164,7 +141,7 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else ascii(text)
 
 
-def _verdict(inspection: Inspection) -> str:
+def _verdict(inspection: "Inspection") -> str:
     target, floor = inspection.target, inspection.min_driver
     if not inspection.ok:
         failing = replace(target, gpus=tuple(gpu for gpu in target.gpus if gpu not in inspection.fitting))

@@ -1,26 +1,14 @@
 """envbuild make"""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from msgspec.structs import replace
-from typer import Option
-
-from envbuild.catalog.catalog import load_catalog
-from envbuild.cli import build_options as building
-from envbuild.cli import make_options as making
-from envbuild.cli import options, output
-from envbuild.cli import verify_options as verifying
-from envbuild.cli.each import make_fleet
-from envbuild.cli.make_models import run_line
-from envbuild.cli.make_output import print_outcome
+from envbuild import api
+from envbuild.api import Outcome, groups
+from envbuild.api.keywords import Unpack, changed, only
+from envbuild.cli import make_output
+from envbuild.cli.printer import Present, Printer
 from envbuild.errors import InputError
-from envbuild.hardware.arch import Arch
-from envbuild.make.outcome import Outcome
-from envbuild.make.run import MakeOptions, make
-from envbuild.resolve.request import RawRequest
-from envbuild.service.own import OwnSetup
 
 KEYS = (
     "stack",
@@ -37,49 +25,10 @@ KEYS = (
 
 
 def command(
-    gpu: options.Gpus = None,
-    driver: options.Driver = None,
-    cuda: options.Cuda = None,
-    engine: making.Engine = None,
-    model: making.Model = None,
-    gpu_count: making.GpuCount = None,
-    trust_remote_code: making.TrustRemoteCode = False,
-    python: options.Python = None,
-    platform: options.Platform = None,
-    requirements: making.Requirements = None,
-    extras: making.Extras = None,
-    constraint: making.Constraints = None,
-    override: making.Overrides = None,
-    apt: making.Apt = None,
-    allow: making.Allow = None,
-    base_image: making.BaseImage = None,
-    variant: making.Variant = None,
-    glibc: making.Glibc = None,
-    copy: making.Copies = None,
-    entrypoint: making.Entrypoint = None,
-    compat: making.Compat = False,
-    index_url: options.IndexUrl = None,
-    find_links: options.FindLinks = None,
-    offline: options.Offline = False,
-    upgrade: making.Upgrade = False,
-    resolver: making.Resolver = "uv",
-    force: making.Force = False,
-    build: Annotated[bool, Option("--build", help="Then build the image.")] = False,
-    verify: Annotated[bool, Option("--verify", help="Then build and verify the image.")] = False,
-    builder: building.Builder = None,
-    update_base: building.UpdateBase = False,
-    build_network: building.BuildNetwork = None,
-    no_cache: building.NoCache = False,
-    wheels: building.Wheels = None,
-    no_disk_check: building.NoDiskCheck = False,
-    push: building.Push = None,
-    require: verifying.Require = "served",
-    serve_arg: verifying.ServeArgs = None,
-    env: verifying.Env = None,
-    timeout: verifying.Timeout = None,
-    matrices: options.Matrices = None,
-    out: options.Out = Path(),
-    as_json: options.Json = False,
+    printer: Printer,
+    gpus: groups.Gpus = (),
+    build: Annotated[bool, groups.build("--build", "Then build the image.")] = False,
+    **options: Unpack[groups.MakeImage],
 ) -> int:
     """Choose the newest stack that runs on a GPU and driver; write its lockfile and Dockerfile.
 
@@ -87,88 +36,70 @@ def command(
 
     Example: envbuild make --gpu "RTX 5090" --driver 580 --engine vllm
     """
-    inputs = making.raw_inputs(
-        requirements=requirements,
-        extras=extras,
-        constraint=constraint,
-        override=override,
-        apt=apt,
-        allow=allow,
-        base_image=base_image,
-        variant=variant,
-        glibc=glibc,
-        copy=copy,
-        entrypoint=entrypoint,
-        compat=compat,
-    )
-    request = RawRequest(tuple(gpu or ()), driver, cuda, engine, python, platform, inputs, model, gpu_count)
-    own = OwnSetup.parse(serve_arg, env, trust_remote_code)
-    make_options = MakeOptions(index_url, tuple(find_links or ()), offline, upgrade, resolver, force, own=own)
+    goes_on = build or options["verify"]
+    fleet_file = None if gpus else api.find_fleet_file(options["out"])
+    _check_usage(bool(gpus), goes_on, fleet_file, options)
 
-    build_flags = (builder, update_base, build_network, no_cache, wheels, no_disk_check, push)
-    if any(build_flags) and not (build or verify):
-        raise InputError("usage", "Options of the build need --build or --verify.")
-    if (require != "served" or timeout) and not verify:
-        raise InputError("usage", "Options of the verification need --verify.")
-    if gpu and (serve_arg or env or trust_remote_code) and not (model or verify):
-        raise InputError("usage", "--serve-arg, --env and --trust-remote-code need --model or --verify.")
-    image_steps = None
-    if build or verify:
-        from envbuild.cli.make_image import ImageSteps
-        from envbuild.verify.options import parse_options
+    def present(result: object, printer: Printer) -> None:
+        if not isinstance(result, Outcome):
+            _present_other(result, printer)
+            return
+        printer.found |= _as_object(result) | ({"diff": None, "superseded": []} if options["upgrade"] else {})
+        if printer.as_json:
+            return
+        if fleet_file:
+            make_output.print_in_fleet(result)
+            return
+        make_output.print_outcome(result)
+        if not goes_on:
+            make_output.print_next(result, options["out"])
 
-        image = building.build_options(
-            builder=builder,
-            update_base=update_base,
-            build_network=build_network,
-            no_cache=no_cache,
-            wheels=wheels,
-            no_disk_check=no_disk_check,
-            index_url=index_url,
-            find_links=find_links,
-            push=push,
-        )
-        checks = parse_options(require=require, model=model, serve_args=serve_arg, env=env, timeout=timeout)
-        image_steps = ImageSteps(image, checks if verify else None, out, as_json)
-    catalog = load_catalog(matrices or ())
-    before = None
-    if upgrade:
-        from envbuild.diff.run import before_upgrade
-
-        before = before_upgrade(out)
-
-    def after_make(outcome: Outcome, archs: Sequence[Arch]) -> Mapping[str, object]:
-        result = _as_object(outcome)
-        if not as_json:
-            print_outcome(outcome, out, with_next=image_steps is None)
-        if before is not None:
-            from envbuild.cli.diff import show_upgrade
-
-            result |= show_upgrade(outcome, before, catalog, as_json)
-        if image_steps:
-            image_steps.run(outcome, archs, catalog, result)
-        return result
-
-    if not gpu:
-        from envbuild.fleet.file import find_fleet_file
-
-        if fleet := find_fleet_file(out):
-            # With a fleet, --model is only the model to verify with.
-            if not (replace(request, model=None) if verify else request).is_empty:
-                raise InputError("usage", f"{fleet} says what to make. Edit it, or name a GPU with --gpu.")
-            return make_fleet(make_options, out, catalog, as_json, KEYS, after_make)
-    outcome = make(
-        request.parse(catalog, out, offline), make_options, out, catalog, output.TerminalProgress()
-    )
-    result = after_make(outcome, outcome.target.archs)
-    if as_json:
-        output.print_json(result)
+    printer.present = present
+    if fleet_file and goes_on:
+        return printer.end_fleet(api.make_fleet_images(**only(groups.MakeFleetImages, options)))
+    if fleet_file:
+        made = api.make_fleet(**only(groups.MakeFleet, options))
+        if not printer.as_json and not made.exit_code:
+            make_output.print_next(None, options["out"])
+        return printer.end_fleet(made, with_summary=bool(made.exit_code))
+    if goes_on:
+        api.make_image(gpus, **options)
+    else:
+        api.make(gpus, **only(groups.Make, options))
     return 0
+
+
+def _check_usage(names_gpus: bool, goes_on: bool, fleet_file: Path | None, options: groups.MakeImage) -> None:
+    """Each option that would have no effect is refused."""
+    verify, model = options["verify"], options["model"]
+    if changed(groups.Checking, options) and not verify:
+        raise InputError("usage", "Options of the verification need --verify.")
+    if changed(groups.AfterMake, options) and not goes_on:
+        raise InputError("usage", "Options of the build need --build or --verify.")
+    has_own = options["serve_args"] or options["env"] or options["trust_remote_code"]
+    if names_gpus and has_own and not (model or verify):
+        raise InputError("usage", "--serve-arg, --env and --trust-remote-code need --model or --verify.")
+    # With a fleet, --model is only the model to verify with.
+    if fleet_file and (changed(groups.Wanted, options) or (model and not verify)):
+        raise InputError("usage", f"{fleet_file} says what to make. Edit it, or name a GPU with --gpu.")
+
+
+def _present_other(result: Any, printer: Printer) -> None:
+    """By the class's name, since importing these classes would load what most runs of `make` do not need."""
+    from envbuild.cli import build, diff, verify
+
+    presenters: dict[str, Present] = {
+        "FleetRun": make_output.present_fleet,
+        "Upgrade": diff.present_upgrade,
+        "BuildOutcome": build.present,
+        "Verified": verify.present,
+    }
+    presenters[type(result).__name__](result, printer)
 
 
 def _as_object(outcome: Outcome) -> dict[str, object]:
     stack, record = outcome.stack, outcome.stack.record
-    models = [{**plan.as_object(), "docker_run": run_line(plan)} for plan in outcome.models]
+    models = [{**plan.as_object(), "docker_run": make_output.run_line(plan)} for plan in outcome.models]
     return {
         "stack": record.name,
         "stack_id": record.stack_id,

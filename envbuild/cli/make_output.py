@@ -3,62 +3,140 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from envbuild.cli import output
-from envbuild.cli.make_models import model_rows
+from envbuild.cli.printer import Printer
 from envbuild.index.urls import is_remote, origin
-from envbuild.make.outcome import Outcome
-from envbuild.matrix.ladder import Step
 from envbuild.stack.serves import drivers_text, lowest_driver
 
+if TYPE_CHECKING:
+    from envbuild.api import FleetRun, ModelPlan, Outcome
+    from envbuild.matrix.ladder import Step
 
-def print_outcome(outcome: Outcome, out: Path, with_next: bool) -> None:
-    record = outcome.stack.record
-    typer.echo(f"{output.styled(record.name, 'green', bold=True)} for {outcome.target}")
-    for label, value in _rows(outcome):
-        typer.echo(f"  {label:<15}{value}")
-    for plan in outcome.models:
-        _section(f"{plan.model.name} on {plan.gpu.label}:", [f"{k:<15}{v}" for k, v in model_rows(plan)])
+_BASES = {
+    "files": "from its files",
+    "dimensions": "computed from its dimensions",
+    "lower-bound": "or more: its config describes only a part",
+}
+
+
+def print_outcome(outcome: Outcome) -> None:
+    output.line(f"{output.styled(outcome.stack.record.name, 'green', bold=True)} for {outcome.target}", 4)
+    _print_rows(_rows(outcome))
+    _print_models(outcome)
     _section("Passed over:", list(_passed_over(outcome.passed_over)))
-    _section(
-        "With an older driver:",
-        [f"--driver {step.min_driver}  {step.stack}" for step in outcome.for_older_drivers],
-    )
+    older = [f"--driver {step.min_driver}  {step.stack}" for step in outcome.for_older_drivers]
+    _section("With an older driver:", older)
+    _section("Advisories applied:", _advisories(outcome))
+    _print_remarks(outcome)
+
+
+def present_fleet(made: FleetRun[Outcome], printer: Printer) -> None:
+    """The table that leads. Its last column, the machines, takes the rest of the line and wraps."""
+    if printer.as_json:
+        return
+    rows = [("Stack", "Driver", "Download", "Level", "For")]
+    for run in made.runs:
+        if outcome := run.result:
+            driver = f"{outcome.min_driver}+" if outcome.min_driver else "-"
+            size = output.size(outcome.stack.record.download_size)
+            rows.append((outcome.stack.record.name, driver, size, outcome.level, run.planned.whom))
+        elif run.error:
+            rows.append((f"no {run.planned.engine} [{run.error.code}]", "-", "-", "-", run.planned.whom))
+    widths = [max(len(row[column]) for row in rows) + 2 for column in range(4)]
+    for *cells, whom in rows:
+        output.line("".join(map(str.ljust, cells, widths)) + whom, sum(widths))
+
+
+def print_in_fleet(outcome: Outcome) -> None:
+    """What the table does not say, and the user must know or do."""
+    in_table = f"{outcome.min_driver} or newer"
+    _print_rows((k, text) for k, text in _rows(outcome) if k in ("Stack", "Driver") and text != in_table)
+    _print_rows(("Passed over", text) for text in islice(_passed_over(outcome.passed_over), 1))
+    _print_models(outcome)
+    _print_remarks(outcome)
+
+
+def print_next(outcome: Outcome | None, out: Path) -> None:
+    """With no `outcome`, for the whole fleet."""
+    for heading, name in (
+        ("Next, build the image and serve a model in it", "verify"),
+        ("Or, without Docker", "install"),
+    ):
+        typer.echo(f"\n{output.styled(f'{heading}:', bold=True)}\n  {_command(name, outcome, out)}")
+    if outcome and (hosts := _hosts_to_name_again(outcome)):
+        output.line(
+            f"\nThe lock does not name {' or '.join(hosts)}. Give those commands the same URLs, with "
+            "--index-url, --find-links or UV_EXTRA_INDEX_URL, unless the fleet file has them."
+        )
+
+
+def _print_rows(rows: Iterable[tuple[str, str]]) -> None:
+    for label, value in rows:
+        output.line(f"  {label:<15}{value}", 17)
+
+
+def _print_models(outcome: Outcome) -> None:
+    for plan in outcome.models:
+        typer.echo(f"\n{output.styled(f'{plan.model.name} on {plan.gpu.label}:', bold=True)}")
+        _print_rows(_model_rows(plan))
+        typer.echo(f"  {'Once built':<15}{run_line(plan)}")
+
+
+def _model_rows(plan: ModelPlan) -> Iterator[tuple[str, str]]:
+    model = plan.model
+    number_format = model.quantization.method if model.quantization else model.dtype
+    parts = [model.architecture or model.model_type, number_format, *model.modalities[1:]]
+    yield "Model", ", ".join(filter(None, parts)) or "not described"
+    if model.weights and model.weight_bytes:
+        yield "Weights", f"{model.weight_bytes / 2**30:.1f} GiB, {_BASES[model.weights.basis]}"
+    if model.kv_bytes_per_token:
+        yield "KV cache", f"{model.kv_bytes_per_token / 1024:g} KiB a token"
+    if plan.gpus_needed:
+        yield "GPUs", f"{plan.gpus_needed} needed, {plan.gpus_used} used"
+    if plan.max_context:
+        extent = "all that the model has" if plan.max_context == model.context else "an estimate"
+        yield "Context", f"{plan.max_context:,} tokens, {extent}"
+
+
+def run_line(plan: ModelPlan) -> str:
+    from envbuild.image.options import image_tag
+    from envbuild.service.lines import docker_run_line
+
+    return docker_run_line(plan.launch, image_tag(plan.launch.record))
+
+
+def _print_remarks(outcome: Outcome) -> None:
     for hint in filter(None, (outcome.compat_hint, outcome.variant_hint)):
-        typer.echo(f"\n{hint}")
+        output.line(f"\n{hint}")
+    if findings := output.to_act_on(outcome.findings):
+        typer.echo()
+        output.print_findings(findings)
+    _section("Not judged:", outcome.not_judged)
+
+
+def _advisories(outcome: Outcome) -> list[str]:
     archs = set(map(str, outcome.target.archs))
-    advisories = [entry for entry in record.advisories if not entry.archs or archs.intersection(entry.archs)]
+    entries = [e for e in outcome.stack.record.advisories if not e.archs or archs.intersection(e.archs)]
     if outcome.models:
         # A model may replace one of the stack's flags.
         flags = " ".join(word for plan in outcome.models for word in plan.serve_args)
-        advisories = [
-            entry for entry in advisories if not entry.change.startswith("--") or entry.change in flags
-        ]
-    _section("Advisories applied:", [f"{entry.change}: {entry.reason}" for entry in advisories])
-    if outcome.findings:
-        typer.echo()
-        output.print_findings(outcome.findings)
-    _section("Not judged:", outcome.not_judged)
-    if with_next:
-        _section("Next, build the image and serve a model in it:", [_command("verify", outcome, out)])
-        _section("Or, without Docker:", [_command("install", outcome, out)])
-        if hosts := _hosts_to_name_again(outcome):
-            typer.echo(
-                f"\nThe lock does not name {' or '.join(hosts)}. Give those commands the same URLs, with "
-                "--index-url, --find-links or UV_EXTRA_INDEX_URL, unless the fleet file has them."
-            )
+        entries = [entry for entry in entries if not entry.change.startswith("--") or entry.change in flags]
+    return [f"{entry.change}: {entry.reason}" for entry in entries]
 
 
-def _command(name: str, outcome: Outcome, out: Path) -> str:
-    words = ["envbuild", name, outcome.stack.record.name]
-    if out != Path():
-        words += ["--out", str(out)]
+def _command(name: str, outcome: Outcome | None, out: Path) -> str:
+    where = ["--out", str(out)] if out != Path() else []
+    if outcome is None:
+        return shlex.join(["envbuild", name, *where])
+    words = ["envbuild", name, outcome.stack.record.name, *where]
     for link in outcome.sources.find_links:
         words += [] if is_remote(link) else ["--find-links", link]
     if outcome.sources.index_url and not is_remote(outcome.sources.index_url):
@@ -76,7 +154,7 @@ def _hosts_to_name_again(outcome: Outcome) -> list[str]:
 
 def _section(heading: str, lines: Sequence[str]) -> None:
     if lines:
-        typer.echo("\n  ".join([f"\n{output.styled(heading, bold=True)}", *lines]))
+        output.line("\n  ".join([f"\n{output.styled(heading, bold=True)}", *lines]), 4)
 
 
 def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:

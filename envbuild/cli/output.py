@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import io
 import os
+import re
+import shutil
 import signal
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +20,7 @@ import typer
 from envbuild.errors import EnvbuildError, InputError, SurroundingsError
 from envbuild.findings import Finding
 from envbuild.formats import to_json
+from envbuild.hardware.arch import Arch
 from envbuild.progress import Progress
 
 if TYPE_CHECKING:
@@ -40,6 +44,19 @@ def size(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"
 
 
+def line(text: str, hang: int = 0, err: bool = False) -> None:
+    """Prose, wrapped if a terminal shows it. Words and `commands` stay whole; later lines get `hang` spaces.
+
+    What is meant to be pasted goes to `typer.echo` instead.
+    """
+    if (sys.stderr if err else sys.stdout).isatty():
+        wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, subsequent_indent=" " * hang)
+        wrapper.break_long_words = wrapper.break_on_hyphens = False
+        whole = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), text)
+        text = "\n".join(map(wrapper.fill, whole.split("\n"))).replace("\0", " ")
+    typer.echo(text, err=err)
+
+
 def print_json(value: object) -> None:
     """As UTF-8, whatever the locale. It is flushed, so that a full disk shows while it can be reported."""
     typer.echo(to_json(value).encode(), nl=False)
@@ -48,15 +65,29 @@ def print_json(value: object) -> None:
 def print_findings(findings: Iterable[Finding]) -> None:
     for finding in findings:
         label = styled(f"{finding.severity} [{finding.code}]", _COLOURS[finding.severity])
-        typer.echo(f"{label} {finding.message}")
+        line(f"{label} {finding.message}", 4)
         if finding.remedy:
-            typer.echo(f"    {finding.remedy}")
+            line(f"    {finding.remedy}", 4)
 
 
-def _to_stderr(line: str) -> None:
+def to_act_on(findings: Iterable[Finding]) -> list[Finding]:
+    """A note that has no remedy asks nothing of the user, and is left to --json."""
+    return [finding for finding in findings if finding.severity != "note" or finding.remedy]
+
+
+def print_run_lines(lines: Mapping[str, Sequence[Arch]]) -> None:
+    for command, archs in lines.items():
+        typer.echo(f"Serve on {', '.join(map(str, archs))}:\n  {command}")
+
+
+def run_lines_object(lines: Mapping[str, Sequence[Arch]]) -> dict[str, str]:
+    return {str(arch): command for command, archs in lines.items() for arch in archs}
+
+
+def _to_stderr(text: str) -> None:
     """A closed terminal must stop neither the work nor the cleaning up."""
     try:
-        typer.echo(line, err=True)
+        typer.echo(text, err=True)
     except OSError:
         _discard(sys.stderr)
 
@@ -151,9 +182,12 @@ def _start_bars() -> rich.progress.Progress:
     return bars
 
 
-def failure_object(error: EnvbuildError, keys: Sequence[str]) -> Mapping[str, object]:
+def failure_object(
+    error: EnvbuildError, keys: Sequence[str], known: Mapping[str, object]
+) -> dict[str, object]:
     """A failure in JSON: the command's keys, null where unknown, and `error`."""
-    return {**dict.fromkeys(keys), **error.partial, "error": {"code": error.code, "message": error.message}}
+    cause = {"code": error.code, "message": error.message}
+    return {**dict.fromkeys(keys), **known, **error.partial, "error": cause}
 
 
 def print_error(error: EnvbuildError) -> None:
@@ -196,7 +230,7 @@ def guard(run: Callable[[], object], keys: Sequence[str], as_json: bool) -> int:
     print_error(error)
     try:
         if as_json:
-            print_json(failure_object(error, keys))
+            print_json(failure_object(error, keys, {}))
         sys.stdout.flush()
     except OSError:
         _discard(sys.stdout)

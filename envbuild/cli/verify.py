@@ -1,198 +1,93 @@
 """`envbuild verify`: how far a stack's image, or a running server, is proven."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
-from envbuild.catalog.catalog import Catalog, load_catalog
-from envbuild.cli import build_options as flags
-from envbuild.cli import options as common
-from envbuild.cli import output, verify_options
-from envbuild.cli.each import for_each_stack
+from envbuild import api
+from envbuild.api.keywords import Unpack, changed, only
+from envbuild.api.options import Verify, VerifyUrl, VerifyVenv
+from envbuild.cli import output
+from envbuild.cli.options import StackName
+from envbuild.cli.printer import Printer
 from envbuild.errors import InputError
-from envbuild.hardware.arch import Arch
-from envbuild.image.options import BuildOptions
-from envbuild.stack.record import Stack
-from envbuild.stack.report import Check, Rehearsal, Report, Serving, report_path
-from envbuild.verify.options import VerifyOptions, parse_options
-from envbuild.verify.verdict import refuse_failures, require_level
+from envbuild.stack.report import Check, Rehearsal, Report, Serving
 
 KEYS = ("stack", "image_id", "levels", "level", "checks")
 
 _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow", "inconclusive": "yellow"}
 _LOGS_SHOWN = 1
-
-Image = Annotated[
-    str | None, typer.Option("--image", metavar="REF", help="Verify this image of the stack; build nothing.")
-]
-Venv = Annotated[
-    Path | None,
-    typer.Option("--venv", metavar="DIR", help="Verify this environment, made by `install`, and no image."),
-]
-Driver = Annotated[
-    str | None,
-    typer.Option("--driver", metavar="D", help="The driver to rehearse under. Default: the stack's minimum."),
-]
-Url = Annotated[
-    str | None,
-    typer.Option(
-        "--url", metavar="URL", help="Check a running server. Its key: ENVBUILD_API_KEY or OPENAI_API_KEY."
-    ),
-]
+_URL = "Check a running server. Its key: ENVBUILD_API_KEY or OPENAI_API_KEY."
+_VENV = "Verify this environment, made by `install`, and no image."
 
 
 def command(
-    stack: common.StackName = None,
-    gpu: common.Gpus = None,
-    driver: Driver = None,
-    gpu_count: verify_options.GpuCount = None,
-    image: Image = None,
-    venv: Venv = None,
-    require: verify_options.Require = "served",
-    model: verify_options.ModelName = None,
-    serve_arg: verify_options.ServeArgs = None,
-    env: verify_options.Env = None,
-    timeout: verify_options.Timeout = None,
-    url: Url = None,
-    builder: flags.Builder = None,
-    base_image: flags.BaseImage = None,
-    update_base: flags.UpdateBase = False,
-    build_network: flags.BuildNetwork = None,
-    no_cache: flags.NoCache = False,
-    wheels: flags.Wheels = None,
-    no_disk_check: flags.NoDiskCheck = False,
-    index_url: common.IndexUrl = None,
-    find_links: common.FindLinks = None,
-    out: common.Out = Path("."),
-    matrices: common.Matrices = None,
-    as_json: common.Json = False,
+    printer: Printer,
+    stack: StackName = None,
+    venv: Annotated[Path | None, Option("--venv", metavar="DIR", help=_VENV)] = None,
+    url: Annotated[str | None, Option("--url", metavar="URL", help=_URL)] = None,
+    **options: Unpack[Verify],
 ) -> int:
     """Prove that a stack's image loads, starts on a simulated GPU, or serves on a real one.
 
     Example: envbuild verify vllm-0.35.0-cu130-py312-x86_64 --gpu "RTX 5090" --require rehearsed
     """
-    asked = parse_options(
-        gpus=gpu,
-        image=image,
-        require=require,
-        model=model,
-        serve_args=serve_arg,
-        env=env,
-        timeout=timeout,
-        driver=driver,
-        gpu_count=gpu_count,
-    )
-    building = flags.build_options(
-        builder=builder,
-        base_image=base_image,
-        update_base=update_base,
-        build_network=build_network,
-        no_cache=no_cache,
-        wheels=wheels,
-        no_disk_check=no_disk_check,
-        index_url=index_url,
-        find_links=find_links,
-    )
-    catalog = load_catalog(matrices or ())
+    printer.present = present
+    given = changed(Verify, options)
     if url is not None:
-        if (
-            stack
-            or image
-            or venv
-            or gpu_count
-            or serve_arg
-            or env
-            or require != "served"
-            or building != BuildOptions()
-        ):
+        taken = only(VerifyUrl, options)
+        if stack or venv or given - set(taken):
             raise InputError(
                 "usage", "--url checks a server as it runs: it takes only --model, --gpu and --timeout."
             )
-        _run_url(url, asked, out, catalog, as_json)
-        return 0
-    if venv is not None:
-        if image or building != BuildOptions():
+        printer.present = _present_server
+        api.verify_url(url, **taken)
+    elif venv is not None:
+        taken = only(VerifyVenv, options)
+        if given - set(taken):
             raise InputError(
                 "usage", "--venv checks an environment as it is: it takes no option of an image."
             )
-        result = _run_venv(venv, stack, asked, out, catalog, as_json)
-        if as_json:
-            output.print_json(result)
-        return 0
-    if image is not None and stack is None:
-        raise InputError("usage", "--image needs the STACK that it is an image of.")
-
-    def action(found: Stack, archs: Sequence[Arch]) -> Mapping[str, object]:
-        return run_verify(
-            found, replace(asked, gpus=asked.gpus or tuple(map(str, archs))), building, out, catalog, as_json
-        )
-
-    return for_each_stack(stack, out, matrices, as_json, KEYS, action)
+        api.verify_venv(venv, stack=stack, **taken)
+    elif stack is None:
+        return printer.end_fleet(api.verify_fleet(**options))
+    else:
+        api.verify(stack, **options)
+    return 0
 
 
-def run_verify(
-    stack: Stack, asked: VerifyOptions, building: BuildOptions, out: Path, catalog: Catalog, as_json: bool
-) -> Mapping[str, object]:
-    """Verify one stack. Prints for a person unless `as_json`; returns the JSON object or raises with it."""
-    from envbuild.verify.run import verify
-
-    return _conclude(verify(stack, asked, building, out, catalog, output.TerminalProgress()), out, as_json)
+def present(verified: "api.Verified", printer: Printer) -> None:
+    printer.found |= _as_object(verified.report, verified.path)
+    if not printer.as_json:
+        _print_report(verified.report)
+        _print_path(verified.path)
 
 
-def _run_venv(
-    folder: Path, stack: str | None, asked: VerifyOptions, out: Path, catalog: Catalog, as_json: bool
-) -> Mapping[str, object]:
-    from envbuild.stack.store import find_stack
-    from envbuild.verify.run import verify_venv
-
-    expected = find_stack(stack, out) if stack else None
-    report = verify_venv(folder, expected, asked, out, catalog, output.TerminalProgress())
-    return _conclude(report, out, as_json)
-
-
-def _conclude(report: Report, out: Path, as_json: bool) -> Mapping[str, object]:
-    path = report_path(out, report)
-    if not as_json:
-        print_report(report)
-        typer.echo(f"Report: {path} (JUnit: {path.with_suffix('.xml').name})")
-    result = report_object(report, path)
-    require_level(report, result)
-    return result
-
-
-def _run_url(url: str, asked: VerifyOptions, out: Path, catalog: Catalog, as_json: bool) -> None:
-    from envbuild.verify.url import verify_url, write_server_report
-
-    on_cpu = any(gpu.arch.is_cpu for gpu in catalog.gpus.parse_all(asked.gpus))
-    progress = output.TerminalProgress()
-    report = verify_url(
-        url, catalog, model=asked.model, on_cpu=on_cpu, timeout=asked.timeout, progress=progress
-    )
-    path = write_server_report(report, out)
-    result: dict[str, object] = {
+def _present_server(checked: "api.VerifiedServer", printer: Printer) -> None:
+    report = checked.report
+    printer.found |= {
         **dict.fromkeys(KEYS),
         "levels": {},
         "checks": report.checks,
         "url": report.url,
         "model": report.model,
         "servings": report.servings,
-        "report": str(path),
+        "report": str(checked.path),
     }
-    if not as_json:
+    if not printer.as_json:
         _print_checks(report.checks, report.servings)
-        typer.echo(f"Report: {path} (JUnit: {path.with_suffix('.xml').name})")
-    refuse_failures(report.url, report.checks, result)
-    if as_json:
-        output.print_json(result)
+        _print_path(checked.path)
 
 
-def report_object(report: Report, path: Path) -> Mapping[str, object]:
+def _print_path(path: Path) -> None:
+    typer.echo(f"Report: {path} (JUnit: {path.with_suffix('.xml').name})")
+
+
+def _as_object(report: Report, path: Path) -> Mapping[str, object]:
     return {
         "stack": report.stack,
         "stack_id": report.stack_id,
@@ -209,7 +104,7 @@ def report_object(report: Report, path: Path) -> Mapping[str, object]:
     }
 
 
-def print_report(report: Report) -> None:
+def _print_report(report: Report) -> None:
     _print_checks(report.checks, report.servings)
     for rehearsal in report.rehearsals:
         _print_rehearsal(rehearsal)
@@ -259,7 +154,8 @@ def _print_checks(checks: Sequence[Check], servings: Sequence[Serving]) -> None:
     several = len({check.gpu for check in checks} - {None}) > 1
     for (name, status, detail), group in alike.items():
         where = f" [{' '.join(check.gpu or '' for check in group)}]" if several and group[0].gpu else ""
-        typer.echo(f"{output.styled(f'{status:<7}', _COLOURS[status])} {name:<{width}}  {detail}{where}")
+        mark = output.styled(f"{status:<7}", _COLOURS[status])
+        output.line(f"{mark} {name:<{width}}  {detail}{where}", width + 10)
     logs: dict[str, str] = {}
     for check in checks:
         if check.log:

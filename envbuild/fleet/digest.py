@@ -28,6 +28,11 @@ def fleet_digest(fleet: Fleet) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
 
+def demand_digest(demand: Demand) -> str:
+    """Tells apart the machines of one fleet that name models."""
+    return hashlib.sha256(_in_full(demand).encode()).hexdigest()[:12]
+
+
 def _target(demand: Demand) -> str:
     gpu = demand.gpu
     card = f"{gpu.name} ({gpu.arch})" if gpu.name else str(gpu.arch)

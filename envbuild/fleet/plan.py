@@ -17,7 +17,7 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.errors import EnvbuildError, InputError, Refusal, SurroundingsError
 from envbuild.files import write_atomic
 from envbuild.fleet.cover import fewest
-from envbuild.fleet.digest import fleet_digest
+from envbuild.fleet.digest import demand_digest, fleet_digest
 from envbuild.fleet.file import FLEET_FILE, Demand, find_fleet_file, load_fleet
 from envbuild.fleet.models import FleetModels
 from envbuild.formats import Model, load, to_json
@@ -33,8 +33,8 @@ from envbuild.stack.own_code import parse_copies
 from envbuild.stack.record import Copy, Record, Stack
 from envbuild.stack.store import open_stack, stacks_in
 
-PLAN_FORMAT = 2
-"""Format 1 has no `pools`."""
+PLAN_FORMAT = 3
+"""Format 1 has no `pools`, and format 2 no `with_models`."""
 
 _PLAN_FILE = "lockfiles/fleet.json"
 _OFFLINE = MakeOptions(offline=True)
@@ -59,6 +59,8 @@ class Planned(Model, frozen=True, kw_only=True):
     failure: Failure | None = None
     pools: tuple[str, ...] = ()
     """The names of the pools that those machines are in."""
+    with_models: tuple[str, ...] | None = None
+    """A digest for each of those machines that names models. None in an earlier format."""
 
     def __post_init__(self) -> None:
         for name in self.archs:
@@ -69,14 +71,29 @@ class Planned(Model, frozen=True, kw_only=True):
         return tuple(map(Arch.named, self.archs))
 
     @property
+    def whom(self) -> str:
+        return f"{', '.join(self.pools)}: {self.machines}" if self.pools else self.machines
+
+    @property
     def heading(self) -> str:
-        pools = f"{', '.join(self.pools)}: " if self.pools else ""
-        return f"{self.stack or self.engine} for {pools}{self.machines}"
+        return f"{self.stack or self.engine} for {self.whom}"
 
     def has(self, demand: Demand) -> bool:
         """Whether `machines` names this card with this driver."""
         drivers = rf" \([\d, ]*\b{demand.driver}\b" if demand.driver else "(,|$)"
         return re.search(rf"(^|, ){re.escape(demand.gpu.label)}{drivers}", self.machines) is not None
+
+    def is_for(self, demand: Demand, record: Record) -> bool:
+        """Whether the plan gave the demand this stack, whose record is `record`."""
+        if demand.models and self.with_models is not None:
+            return demand_digest(demand) in self.with_models
+        return (
+            (demand.engine, demand.wanted.inputs.extras) == (self.engine, record.inputs.extras)
+            and demand.gpu.arch in self.architectures
+            and (not demand.pool or not self.pools or demand.pool in self.pools)
+            and (not demand.driver or self.has(demand))
+            and demand.met_by(record)
+        )
 
     def require(self) -> str:
         """The stack's name."""
@@ -326,4 +343,5 @@ def _planned(demands: Sequence[Demand], stack: str | None = None, failure: Failu
         stack=stack,
         failure=failure,
         pools=tuple(dict.fromkeys(demand.pool for demand in demands if demand.pool)),
+        with_models=tuple(sorted({demand_digest(demand) for demand in demands if demand.models})),
     )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from envbuild.catalog.catalog import load_catalog
 from envbuild.fleet.file import find_fleet_file, load_fleet
 from envbuild.fleet.plan import is_planned
 from envbuild.fleet.schema import Pool, read_fleet_file
+from envbuild.index.urls import is_remote, local_path
 from envbuild.resolve.supply import Sources
 from envbuild.stack.record import Record
 
@@ -25,7 +27,10 @@ def sources_of(record: Record, out: Path, matrices: Sequence[Path] = ()) -> Sour
     served = (
         d for d in demands if d.engine == record.engine and d.wanted.inputs.extras == record.inputs.extras
     )
-    return sum((demand.wanted.supply.sources for demand in served if demand.met_by(record)), Sources())
+    sources = sum((demand.wanted.supply.sources for demand in served if demand.met_by(record)), Sources())
+    # A machine that only verifies or builds from cached wheels need not have the folders.
+    links = (link for link in sources.find_links if is_remote(link) or local_path(link).exists())
+    return replace(sources, find_links=tuple(links))
 
 
 def _may_name_sources(pool: Pool) -> bool:

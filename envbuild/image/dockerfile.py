@@ -18,7 +18,7 @@ from envbuild.image.disk import LAYERS_LABEL, check_disk, layers_label
 from envbuild.image.options import BUILDER_LABEL, BuildOptions, image_tag
 from envbuild.image.staging import stage_context, stage_secrets
 from envbuild.image.wheelhouse import wheels_in, wheels_on_this_host
-from envbuild.index.settings import IndexSettings, load_settings
+from envbuild.index.settings import IndexSettings
 from envbuild.progress import SILENT, Progress
 from envbuild.stack.recipe import RECIPE_WITH_CLEAN_START, VENV, stored_spec
 from envbuild.stack.record import Record, Stack
@@ -50,8 +50,8 @@ def _check_platform(record: Record, builder: Builder) -> None:
 
 def _network(options: BuildOptions, record: Record, settings: IndexSettings) -> str | None:
     """An index or proxy on this host's loopback can be reached only from the host's network."""
-    if options.network or options.wheels:
-        return options.network or "none"
+    if options.build_network or options.wheels:
+        return options.build_network or "none"
     urls = (*settings.urls, settings.proxy or "", *(pin.source or "" for pin in record.wheels))
     hosts = {urlsplit(url).hostname or "" for url in urls}
     return "host" if any(h in ("localhost", "::1") or h.startswith("127.") for h in hosts) else None
@@ -86,11 +86,11 @@ def _scratch_parent() -> str | None:
 def build_dockerfile(stack: Stack, options: BuildOptions, out: Path, progress: Progress = SILENT) -> Built:
     record = stack.record
     sealed = load_sealed(stack)
-    settings = IndexSettings() if options.wheels else load_settings(options.index_url, options.find_links)
+    settings = IndexSettings() if options.wheels else options.sources.settings()
     wheels = wheels_in(options.wheels, record) if options.wheels else wheels_on_this_host(record, settings)
     builder = choose_builder(options.builder)
     _check_platform(record, builder)
-    if options.disk_check:
+    if not options.no_disk_check:
         check_disk(record, builder.version, builder.copies, cached=not options.no_cache)
     bases = _bases(record, options, out, progress)
     _check_base(record, bases["BASE"])

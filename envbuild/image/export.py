@@ -27,6 +27,7 @@ class Exported:
     pylock: Path | None = None
     files: tuple[Path, ...] = ()
     image: str | None = None
+    stack: str | None = None
 
 
 def export_venv(stack: Stack) -> Exported:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from envbuild.resolve.supply import Sources
 from envbuild.stack.recipe import stored_spec
 from envbuild.stack.record import Record
 from envbuild.stack.spec import ImageSpec
@@ -21,12 +22,11 @@ class BuildOptions:
     builder: str | None = None
     base_image: str | None = None
     update_base: bool = False
-    network: str | None = None
+    build_network: str | None = None
     no_cache: bool = False
     wheels: Path | None = None
-    index_url: str | None = None
-    find_links: tuple[str, ...] = ()
-    disk_check: bool = True
+    sources: Sources = field(default_factory=Sources)
+    no_disk_check: bool = False
     push: str | None = None
     oci: Path | None = None
     check_reproducible: bool = False

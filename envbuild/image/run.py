@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbuild.errors import Refusal, known_on_failure
+from envbuild.hardware.arch import Arch
 from envbuild.image.build import Built, build
 from envbuild.image.direct.destinations import ToFolder
 from envbuild.image.direct.sending import push_assembled, send, source_of
@@ -41,6 +42,8 @@ class BuildOutcome:
     reference: str | None = None
     """The pushed candidate, by digest."""
     warm: tuple[WarmStart, ...] = ()
+    run: dict[str, list[Arch]] = field(default_factory=dict)
+    """Each distinct `docker run` line, with its architectures."""
 
 
 def build_and_push(
@@ -48,7 +51,7 @@ def build_and_push(
     options: BuildOptions,
     out: Path,
     progress: Progress = SILENT,
-    on_built: Callable[[BuildOutcome], None] | None = None,
+    on_built: Callable[[BuildOutcome], object] | None = None,
 ) -> BuildOutcome:
     """`on_built` is called as soon as the image exists, which it does even if the check or the push fails."""
     record = stack.record

@@ -38,8 +38,7 @@ if TYPE_CHECKING:
 class MakeOptions:
     """How to answer a request, whatever it asks for. Without `write`, no file is touched."""
 
-    index_url: str | None = None
-    find_links: tuple[str, ...] = ()
+    sources: Sources = field(default_factory=Sources)
     offline: bool = False
     upgrade: bool = False
     resolver: str = "uv"
@@ -52,7 +51,7 @@ class MakeOptions:
 
     def sources_for(self, request: Request) -> Sources:
         """As with pip, a flag outranks a file."""
-        return Sources(self.index_url, find_links=self.find_links) + request.supply.sources
+        return self.sources + request.supply.sources
 
 
 class Chooser:
@@ -100,14 +99,10 @@ class Chooser:
         return search(None, in_matrix=not existing or self._shipped(request, existing[0]) is not None)
 
     def _tools(self, request: Request, incumbent: Record | None) -> SearchTools:
-        from envbuild.index.settings import load_settings
         from envbuild.resolve.tools import SearchTools
 
         options, roots = self._options, [self._out, *self._matrix.roots]
-        sources = options.sources_for(request)
-        settings = load_settings(
-            sources.index_url, sources.find_links, options.offline, extra_index_urls=sources.extra_index_urls
-        )
+        settings = options.sources_for(request).settings(options.offline)
         settings = replace(settings, no_index=settings.no_index or request.supply.no_index)
         return SearchTools(
             self._catalog, settings, self._progress, roots, options.resolver, options.upgrade, incumbent

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbuild.catalog.catalog import Catalog
@@ -50,6 +50,8 @@ class Published:
     attachments: tuple[Descriptor, ...]
     image_list: Path
     signed: bool = False
+    run: dict[str, list[Arch]] = field(default_factory=dict)
+    """Each distinct `docker run` line, with its architectures."""
 
 
 def _reports(record: Record, options: PublishOptions, out: Path, progress: Progress) -> list[Report]:

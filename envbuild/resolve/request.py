@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import version_matches
@@ -27,6 +25,8 @@ from envbuild.stack.own_code import parse_copies
 from envbuild.stack.record import Copy, Inputs
 
 if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
     from envbuild.models.description import ModelDescription
 
 _DEFAULT_ENGINES = {"cuda": "vllm", "cpu": "mlx"}
@@ -68,10 +68,6 @@ class RawRequest(Struct, frozen=True):
     inputs: RawInputs = RawInputs()
     model: str | None = None
     gpu_count: int | None = None
-
-    @property
-    def is_empty(self) -> bool:
-        return self == RawRequest()
 
     def parse(self, catalog: Catalog, out: Path = Path(), offline: bool = False) -> Request:
         """What envbuild writes under `out` is never copied into an image."""
@@ -182,6 +178,9 @@ def parse_engine(catalog: Catalog, text: str) -> tuple[Engine, Requirement]:
 
     A wheel's path or URL gives the engine alone: its version and extras are read as those of `--with`.
     """
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
     if wheel := _WHEEL.search(text):
         package = canonicalize_name(wheel[1])
         for engine in catalog.engines.values():
@@ -233,7 +232,10 @@ def parse_wanted(
             constraints=packages.texts("constraint", engine),
             overrides=packages.texts("override", engine),
         )
-    if extras := sorted({canonicalize_name(extra) for line in lines for extra in line.extras}):
+    if any(line.extras for line in lines):
+        from packaging.utils import canonicalize_name
+
+        extras = sorted({canonicalize_name(extra) for line in lines for extra in line.extras})
         added = {*inputs.extras, f"{engine.package}[{','.join(extras)}]"}
         inputs = msgspec.structs.replace(inputs, extras=tuple(sorted(added)))
     return Wanted(engine.name, _common_range(engine, lines), python, inputs, supply)

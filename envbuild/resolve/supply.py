@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from envbuild.errors import Refusal
 from envbuild.stack.record import Pin
+
+if TYPE_CHECKING:
+    from envbuild.index.settings import IndexSettings
 
 
 class Hashed(Struct, frozen=True):
@@ -34,6 +38,12 @@ class Sources:
             tuple(dict.fromkeys((*self.extra_index_urls, *later.extra_index_urls))),
             tuple(dict.fromkeys((*self.find_links, *later.find_links))),
         )
+
+    def settings(self, offline: bool = False) -> IndexSettings:
+        """These places, ahead of those in the user's settings."""
+        from envbuild.index.settings import load_settings
+
+        return load_settings(self.index_url, self.find_links, offline, extra_index_urls=self.extra_index_urls)
 
 
 class Supply(Struct, frozen=True):

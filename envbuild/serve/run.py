@@ -41,6 +41,10 @@ class ServeOptions:
     origins: tuple[str, ...] = ()
     """Those of the web pages that may call the server."""
 
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.timeout >= 1:
+            raise InputError("usage", "--timeout takes 1 second or more.")
+
 
 @dataclass(frozen=True)
 class Serving:
@@ -96,8 +100,8 @@ def serve(
             image = ensure_built(stack, options.build, out, progress).image
             starting = in_container(image, launch, cards, options.port)
         else:
-            source = options.build
-            installing = InstallOptions(None, source.wheels, source.index_url, source.find_links)
+            build = options.build
+            installing = InstallOptions(None, build.wheels, build.sources, no_disk_check=build.no_disk_check)
             done = install(stack, default_folder(stack, out), installing, catalog, progress=progress)
             for note in done.notes:
                 progress.say(note)

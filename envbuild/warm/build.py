@@ -30,7 +30,7 @@ def build_warm(
     out: Path,
     catalog: Catalog,
     progress: Progress = SILENT,
-    on_built: Callable[[BuildOutcome], None] | None = None,
+    on_built: Callable[[BuildOutcome], object] | None = None,
 ) -> BuildOutcome:
     """Once a second start has shown that it compiles nothing, the warm image takes the stack's tag.
 

@@ -33,6 +33,11 @@ def test_every_command_has_its_function_and_every_name_resolves():
     assert not hasattr(api, "mkae")
 
 
+def test_a_misspelt_keyword_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="drvier"):
+        api.make("cpu", drvier="580", out=tmp_path)
+
+
 def test_making_a_stack_loads_no_container_or_network_library(tmp_path):
     program = "import sys; from envbuild import api; api.make('cpu'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
@@ -46,7 +51,7 @@ def test_a_shipped_cell_loads_nothing_of_the_other_answers(tmp_path):
     loaded = {line.rpartition("| ")[2].strip().removeprefix("envbuild.") for line in log.splitlines()}
     assert "make.shipped" in loaded
     assert not {"models.load", "rules.linkage", "resolve.search", "cli.build", "cli.verify", "rich"} & loaded
-    assert not {"verify.options", "stack.report"} & loaded
+    assert not {"verify.options", "stack.report", "models.source", "api.options", "packaging.utils"} & loaded
 
 
 @pytest.mark.parametrize("module", ["catalog.engine", "catalog.advisory", "stack.record", "cli.make"])

@@ -29,4 +29,4 @@ def test_the_same_value_and_the_engines_own_flags_may_repeat():
     command = typer.main.get_command(build_app(["serve"])).commands["serve"]
     words = ["m", "--port=1", "--port", "1", "--gpu=a", "--gpu=b", "--", "--out", "a", "--out", "b"]
     given = command.make_context("serve", words).params
-    assert (given["port"], len(given["gpu"]), len(given["arguments"])) == (1, 2, 4)
+    assert (given["port"], len(given["gpus"]), len(given["arguments"])) == (1, 2, 4)

@@ -75,7 +75,12 @@ def test_commands_and_flags_are_kept(release):
 
 
 def test_the_api_is_kept(release):
-    assert broken(release, "api", api_promises()) == []
+    """`serve` once took `**for_make`. That is kept if it takes the keywords of that release's `make`."""
+    promised, kept = json.loads((release / "interface.json").read_text())["api"], set(api_promises())
+    catch_all = [promise for promise in promised if "for_make" in promise]
+    assert broken(release, "api", [*kept, *catch_all]) == []
+    passed_on = {promise.split()[2] for promise in promised if promise.startswith("make takes ")} - {"write"}
+    assert {"serve requires ['model']", *(f"serve takes {name}" for name in passed_on)} <= kept
 
 
 @needs_registry

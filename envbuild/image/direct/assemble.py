@@ -71,7 +71,7 @@ def assemble(
         ]
         below = parcels_of(base.source)
         delivery = Delivery([*below, *(maker.parcel() for maker in makers)], destinations, store)
-        if options.disk_check:
+        if not options.no_disk_check:
             needed = [makers[number - len(below)] for number in delivery.needed if number >= len(below)]
             _check_disk(sealed.record, needed, destinations, store)
         outcomes = delivery.run(progress)

@@ -12,7 +12,6 @@ from envbuild.errors import Refusal, SurroundingsError
 from envbuild.image.options import BuildOptions
 from envbuild.image.wheelhouse import build_pins, locate, wheels_in
 from envbuild.index.client import Index, WheelFile
-from envbuild.index.settings import load_settings
 from envbuild.index.urls import is_remote, local_path
 from envbuild.progress import Progress
 from envbuild.stack.record import Record
@@ -36,9 +35,7 @@ class Supply:
             yield [_checked((self._folder or {})[wheel.filename], wheel.sha256) for wheel in wheels]
             return
         with self._lock:
-            self._index = self._index or Index(
-                load_settings(self._options.index_url, self._options.find_links)
-            )
+            self._index = self._index or Index(self._options.sources.settings())
             index = self._index
         found = locate([self._pins[wheel.filename] for wheel in wheels], index)
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:

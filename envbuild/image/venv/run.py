@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbuild.catalog.catalog import Catalog
@@ -20,8 +20,8 @@ from envbuild.image.venv.activation import write_activation
 from envbuild.image.venv.damage import damaged_files
 from envbuild.image.venv.folder import check_ours, held, mark_as_ours, mend, move_in, scratch, write_receipt
 from envbuild.image.venv.users_files import edited, place_to_keep, rival_files, set_aside
-from envbuild.index.settings import load_settings
 from envbuild.progress import SILENT, Progress
+from envbuild.resolve.supply import Sources
 from envbuild.service.lines import example_lines, shell_line
 from envbuild.stack.context import TEMPLATES
 from envbuild.stack.installed import OWN_FOLDER, RECEIPT_FORMAT, Installed, Receipt, receipt_file
@@ -40,9 +40,9 @@ class InstallOptions:
 
     python: str | None = None
     wheels: Path | None = None
-    index_url: str | None = None
-    find_links: tuple[str, ...] = ()
+    sources: Sources = field(default_factory=Sources)
     force: bool = False
+    no_disk_check: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,13 +132,13 @@ def _assembled(installed: Installed, options: InstallOptions, progress: Progress
         interpreter = installer.create(new.folder, record, options.python, offline=bool(options.wheels))
         mark_as_ours(new.folder)
         host.check_headers(record, Path(interpreter.include))
-        _check_disk(record, folder, None if options.wheels else downloads)
+        if not options.no_disk_check:
+            _check_disk(record, folder, None if options.wheels else downloads)
         if options.wheels:
             wheels = _wheels_in(options.wheels, record)
         else:
             progress.say(f"Fetching {len(record.wheels)} wheels")
-            settings = load_settings(options.index_url, options.find_links)
-            paths = wheelhouse.download_pins(record.wheels, downloads, settings, progress)
+            paths = wheelhouse.download_pins(record.wheels, downloads, options.sources.settings(), progress)
             wheels = {path.name: path for path in paths}
         installer.fill(new.folder, record, interpreter, wheels, progress)
         if record.runtime.cuda_home:

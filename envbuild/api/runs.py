@@ -1,0 +1,114 @@
+"""A command's step, run on one stack or on every stack of the fleet file."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from envbuild.api.groups import General
+from envbuild.api.keywords import filled
+from envbuild.catalog.catalog import load_catalog
+from envbuild.errors import EnvbuildError, InputError, SurroundingsError, known_on_failure
+from envbuild.fleet.file import Demand
+from envbuild.fleet.plan import Planned, Planner
+from envbuild.fleet.sources import sources_of
+from envbuild.hardware.arch import Arch
+from envbuild.make.outcome import Outcome
+from envbuild.progress import Progress
+from envbuild.resolve.supply import Sources
+from envbuild.stack.record import Stack
+from envbuild.stack.store import find_stack, open_stack, read_stack
+
+R = TypeVar("R")
+
+AnyStack = Outcome | Stack | str | Path
+"""What `make` returned, its `stack`, a name, or a record's path."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A stack, and where its wheels are. In a fleet, also the machines that the plan gave it."""
+
+    stack: Stack
+    sources: Sources
+    archs: Sequence[Arch] = ()
+    demands: Sequence[Demand] = ()
+    fleet_folder: Path = field(default_factory=Path)
+
+    def gpus(self, named: Sequence[str]) -> tuple[str, ...]:
+        return tuple(named or map(str, self.archs))
+
+
+Step = Callable[[Subject], R]
+
+
+@dataclass(frozen=True)
+class StackRun(Generic[R]):
+    """What became of one entry of the fleet's plan: a result, or else an error."""
+
+    planned: Planned
+    result: R | None = None
+    error: EnvbuildError | None = None
+
+
+@dataclass(frozen=True)
+class FleetRun(Generic[R]):
+    runs: tuple[StackRun[R], ...]
+
+    @property
+    def exit_code(self) -> int:
+        """The lowest failing one, so that a retryable 3 never hides a refusal."""
+        return min((run.error.exit_code for run in self.runs if run.error), default=0)
+
+
+def stack_of(stack: AnyStack, out: Path) -> Stack:
+    if isinstance(stack, str | Path):
+        return find_stack(stack, out)
+    made = stack.stack if isinstance(stack, Outcome) else stack
+    # With `write=False` it has no files, though another stack of its name may.
+    is_written = made.record_file.is_file() and read_stack(made.record_file).record == made.record
+    return open_stack(made.record_file) if is_written else made
+
+
+def on_stack(step: Step[R], stack: AnyStack, options: General) -> R:
+    found = stack_of(stack, options["out"])
+    of_make = stack.sources if isinstance(stack, Outcome) else Sources()
+    with known_on_failure({"stack": found.record.name}):
+        return step(Subject(found, _sources(found, options) + of_make))
+
+
+def refuse_for_fleet(options: General, *about_one: str) -> None:
+    if given := [f"--{name.removesuffix('s')}" for name in about_one if options.get(name)]:
+        raise InputError("usage", f"A fleet takes no {' and no '.join(given)}. Name one stack.")
+
+
+def on_fleet(step: Step[R], options: General) -> FleetRun[R]:
+    planner = Planner(options["out"], load_catalog(options["matrices"]))
+
+    def run(planned: Planned) -> R:
+        stack = planner.load(planned)
+        demands = [demand for demand in planner.fleet.demands if planned.is_for(demand, stack.record)]
+        folder = planner.fleet.path.parent
+        return step(Subject(stack, _sources(stack, options), planned.architectures, demands, folder))
+
+    return each(planner.current(), run, options["progress"])
+
+
+def each(plan: Iterable[Planned], work: Callable[[Planned], R], progress: Progress) -> FleetRun[R]:
+    """Every entry gets its turn, whatever becomes of the others."""
+    runs: list[StackRun[R]] = []
+    for planned in plan:
+        try:
+            with progress.turn(planned.heading):
+                try:
+                    runs.append(StackRun(planned, work(planned)))
+                except OSError as error:
+                    raise SurroundingsError("os-error", str(error)) from error
+        except EnvbuildError as error:
+            runs.append(StackRun(planned, error=error))
+    return FleetRun(tuple(runs))
+
+
+def _sources(stack: Stack, options: General) -> Sources:
+    """As with pip, a flag outranks a file."""
+    return filled(Sources, options) + sources_of(stack.record, options["out"], options["matrices"])

@@ -113,7 +113,8 @@ def test_a_hub_model_reaches_every_platform_unchanged(tmp_path, catalog, hub_mod
     outcome = api.make(engine=engine, out=tmp_path, offline=True, **asked)
     plan, options = outcome.model, catalog.options(engine)
     assert options.value_in("split", printed(plan)) == str(plan.gpus_used) and plan.gpus_used > 1
-    assert options.value_in("context", printed(plan)) == str(plan.max_context)
+    context = "auto" if engine == "vllm" else str(plan.max_context)
+    assert options.value_in("context", printed(plan)) == context
     for renderer in (of_compose, of_kubernetes, of_apptainer):
         assert renderer(outcome.stack, tmp_path, **asked) == (printed(plan), plan.gpus_used)
     assert of_job(outcome.stack, tmp_path, catalog, **asked) == (printed(plan), plan.gpus_used)

@@ -22,6 +22,7 @@ Code = Literal[
     "checkpoint",
     "runaway-output",
     "model-unsupported",
+    "model-fails",
     "quantization-unsupported",
     "does-not-fit",
     "tensor-parallel",

@@ -113,6 +113,7 @@ class Choosing(Indexes, General, total=False):
     force: Force
     env: Env
     trust_remote_code: TrustRemoteCode
+    try_model: Annotated[bool, model("--try", "Start the real engine with the model, on a simulated GPU.")]
 
 
 class MakeFleet(Choosing, total=False):

@@ -19,6 +19,7 @@ _FILES = (
     "grid",
     "misrecorded",
     "options",
+    "trials",
 )
 _FOLDERS = ("engines", "models")
 _OTHER_SYNTAXES = (".json", ".yaml", ".yml", ".tml")

@@ -79,6 +79,8 @@ def _check_usage(names_gpus: bool, goes_on: bool, fleet_file: Path | None, optio
     has_own = options["serve_args"] or options["env"] or options["trust_remote_code"]
     if names_gpus and has_own and not (model or verify):
         raise InputError("usage", "--serve-arg, --env and --trust-remote-code need --model or --verify.")
+    if options["try_model"] and not (model or fleet_file):
+        raise InputError("usage", "--try starts the engine with your model. Name that with --model.")
     # With a fleet, --model is only the model to verify with.
     if fleet_file and (changed(groups.Wanted, options) or (model and not verify)):
         raise InputError("usage", f"{fleet_file} says what to make. Edit it, or name a GPU with --gpu.")

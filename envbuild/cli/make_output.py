@@ -47,7 +47,7 @@ def present_fleet(made: FleetRun[Outcome], printer: Printer) -> None:
         if outcome := run.result:
             driver = f"{outcome.min_driver}+" if outcome.min_driver else "-"
             size = output.size(outcome.stack.record.download_size)
-            rows.append((outcome.stack.record.name, driver, size, outcome.level, run.planned.whom))
+            rows.append((outcome.stack.record.name, driver, size, _level(outcome), run.planned.whom))
         elif run.error:
             rows.append((f"no {run.planned.engine} [{run.error.code}]", "-", "-", "-", run.planned.whom))
     widths = [max(len(row[column]) for row in rows) + 2 for column in range(4)]
@@ -95,15 +95,26 @@ def _model_rows(plan: ModelPlan) -> Iterator[tuple[str, str]]:
     number_format = model.quantization.method if model.quantization else model.dtype
     parts = [model.architecture or model.model_type, number_format, *model.modalities[1:]]
     yield "Model", ", ".join(filter(None, parts)) or "not described"
-    if model.weights and model.weight_bytes:
+    trial = plan.trial if plan.trial and plan.trial.result == "started" else None
+    if trial and trial.weight_bytes:
+        yield "Weights", f"{trial.weight_bytes / 2**30:.2f} GiB on each GPU, by the engine"
+    elif model.weights and model.weight_bytes:
         yield "Weights", f"{model.weight_bytes / 2**30:.1f} GiB, {_BASES[model.weights.basis]}"
-    if model.kv_bytes_per_token:
+    if trial and trial.kv_tokens:
+        size = f"{trial.kv_cache_bytes / 2**30:.2f} GiB on each GPU, " if trial.kv_cache_bytes else ""
+        yield "KV cache", f"{size}{trial.kv_tokens:,} tokens, by the engine"
+    elif model.kv_bytes_per_token:
         yield "KV cache", f"{model.kv_bytes_per_token / 1024:g} KiB a token"
     if plan.gpus_needed:
         yield "GPUs", f"{plan.gpus_needed} needed, {plan.gpus_used} used"
     if plan.max_context:
-        extent = "all that the model has" if plan.max_context == model.context else "an estimate"
+        source = "by the engine" if trial and trial.max_context == plan.max_context else "an estimate"
+        extent = "all that the model has" if plan.max_context == model.context else source
         yield "Context", f"{plan.max_context:,} tokens, {extent}"
+    yield "Trial", f"{plan.trial.result} on {plan.trial.place}" if plan.trial else "none"
+    if trial:
+        yield from (("", f"{role}: {choice}") for role, choice in trial.backends.items())
+        yield from (("", limit) for limit in trial.limits)
 
 
 def run_line(plan: ModelPlan) -> str:
@@ -157,6 +168,12 @@ def _section(heading: str, lines: Sequence[str]) -> None:
         output.line("\n  ".join([f"\n{output.styled(heading, bold=True)}", *lines]), 4)
 
 
+def _level(outcome: Outcome) -> str:
+    """It is the stack's, and was earned with a small example model."""
+    is_of_another = outcome.models and outcome.level == "rehearsed"
+    return "rehearsed with another model" if is_of_another else outcome.level
+
+
 def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
     stack, record = outcome.stack, outcome.stack.record
     parts = [f"{record.engine} {record.versions.get(record.package, record.version)}"]
@@ -171,7 +188,7 @@ def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "glibc", f"{record.glibc} or newer"
     yield "Download", f"{output.size(record.download_size)} in {len(record.wheels)} wheels"
     yield "Covers", " ".join(record.archs)
-    yield "Level", outcome.level if outcome.evidence else "inspected, not yet run"
+    yield "Level", _level(outcome) if outcome.evidence else "inspected, not yet run"
     yield from (("", evidence.describe()) for evidence in outcome.evidence)
     if record.runtime.toolkit_image:
         unproven = "" if outcome.evidence else "; the matrix has no run of this stack on this GPU"

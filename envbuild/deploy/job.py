@@ -22,6 +22,7 @@ from envbuild.image.bases import base_of
 from envbuild.image.source import remote_source
 from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
 from envbuild.probe.events import Started
+from envbuild.probe.listening import parse_event
 from envbuild.probe.plan import Plan
 from envbuild.probe.program import program_source
 from envbuild.progress import Progress
@@ -30,14 +31,14 @@ from envbuild.secret import find_secrets, refuse_secrets
 from envbuild.service.launch import Launch
 from envbuild.service.service import try_to_describe
 from envbuild.simulator.choice import machine_for
+from envbuild.simulator.jobs import jobs_that_fit
 from envbuild.simulator.machine import Machine
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check, Level, Report
 from envbuild.stack.store import find_stack
 from envbuild.verify.options import VerifyOptions
-from envbuild.verify.place import jobs_that_fit
 from envbuild.verify.plans import Planner
-from envbuild.verify.results import parse_event, report_from
+from envbuild.verify.results import report_from
 
 LARGEST_LOG = 32 << 20
 _CHECKS = "/envbuild"
@@ -105,12 +106,18 @@ def _plan(
 
 
 def _files(
-    record: Record, gpu: Gpu, candidate: Candidate, options: VerifyOptions, cluster: Cluster, catalog: Catalog
+    record: Record,
+    gpu: Gpu,
+    candidate: Candidate,
+    options: VerifyOptions,
+    cluster: Cluster,
+    out: Path,
+    catalog: Catalog,
 ) -> tuple[dict[str, str], int]:
     """The program with its plan, and the number of cards that the server takes."""
     model = model_in_pod(options.model, cluster)
     options = dataclasses.replace(options, model=str(model) if model else None)
-    planner = Planner(record, options, candidate.image_id, candidate.entry_point, catalog)
+    planner = Planner(record, options, candidate.image_id, candidate.entry_point, catalog, out)
     is_read = model and not cluster.model_claim and options.require != "loaded"
     described = try_to_describe(model)[0] if model and is_read else None
     launch = planner.launch(gpu if model else dataclasses.replace(gpu, count=None), described)
@@ -169,7 +176,7 @@ def write_job(
     """A file for `kubectl apply` under `out`/jobs, named after the Job."""
     refuse_secrets(find_secrets(options.own.env, options.own.serve_args, options.model), "Use --env-secret.")
     gpu = smallest_card(arch, catalog.gpus.parse_all(options.gpus), cluster, catalog)
-    files, gpus = _files(record, gpu, candidate, options, cluster, catalog)
+    files, gpus = _files(record, gpu, candidate, options, cluster, out, catalog)
     sized = dataclasses.replace(cluster, gpu_count=max(gpus, 1))
     documents = _documents(record, arch, candidate.reference, files, options, sized)
     path = out / "jobs" / f"{documents[0]['metadata']['name']}.yaml"

@@ -23,13 +23,13 @@ from envbuild.models.ref import EXAMPLE, ModelRef
 from envbuild.rules.models.judge import ModelVerdict
 from envbuild.secret import find_secrets, refuse_secrets
 from envbuild.service.cases import ModelCases
-from envbuild.service.judge import judge_launch
 from envbuild.service.launch import Launch
 from envbuild.service.own import OwnSetup
 from envbuild.service.plan import plan_launch
 from envbuild.service.service import Service, try_to_describe
 from envbuild.stack.record import Record, Support
 from envbuild.stack.targets import choose_archs
+from envbuild.trial.settle import Settled, settle, stored
 
 Format = Literal["compose", "kubernetes", "apptainer"]
 
@@ -97,7 +97,7 @@ def export_services(
     render, suffix = _PLATFORMS[form]
     cases, notes, rendered = ModelCases(catalog), [], {}
     for wish in wishes:
-        for deployment, remarks in _deployments(record, image, form, wish, options, cases):
+        for deployment, remarks in _deployments(record, image, form, wish, options, cases, out):
             path = out / "exports" / record.name / f"{deployment.name}.{suffix}"
             if path in rendered:
                 raise InputError(
@@ -121,7 +121,13 @@ def export_services(
 
 
 def _deployments(
-    record: Record, image: ChosenImage, form: Format, wish: Wish, options: ExportOptions, cases: ModelCases
+    record: Record,
+    image: ChosenImage,
+    form: Format,
+    wish: Wish,
+    options: ExportOptions,
+    cases: ModelCases,
+    out: Path,
 ) -> Iterator[tuple[Deployment, list[str]]]:
     """One for each architecture, with what the user must know of it."""
     catalog, cluster = cases.catalog, options.cluster
@@ -134,7 +140,9 @@ def _deployments(
     for arch in archs:
         gpu = smallest_card(arch, wish.gpus, cluster, catalog)
         launch = plan_launch(Service(gpu, model or EXAMPLE, described, options.own), record, cases)
-        verdict = _judged(launch, cases) if is_judged else ModelVerdict((), ())
+        settled = settle(launch, stored(out, None), cases)
+        launch = settled.launch
+        verdict = _judged(settled, cases) if is_judged else ModelVerdict((), ())
         driver = max(min_driver(verdict.findings) or 0, record.archs.get(arch, Support()).min_driver or 0)
         notes = [*_of_image(record, image, arch), *_of_model(verdict, driver, why_not)]
         if model is None and not record.inputs.entrypoint:
@@ -159,12 +167,13 @@ def _name(launch: Launch, wish: Wish, options: ExportOptions, is_one_of_several:
     return re.sub(r"[^a-z0-9]+", "-", f"{name[:50]}-{str(launch.arch).replace('_', '')}".lower())
 
 
-def _judged(launch: Launch, cases: ModelCases) -> ModelVerdict:
+def _judged(settled: Settled, cases: ModelCases) -> ModelVerdict:
     """What `make` would say of the model on this stack. Raises where it would refuse."""
+    launch = settled.launch
     record, service = launch.record, launch.service
     if launch.loses_revision:
         raise InputError("bad-model", f"{record.engine} takes no revision. Download it, and name the folder.")
-    verdict = judge_launch(launch, cases)
+    verdict = settled.verdict(cases)
     if grave := errors(on_driver(verdict.findings, None)):
         raise Unsound(
             f"{record.name} cannot serve {service.model.name} on {service.gpu.label}. "
@@ -179,7 +188,9 @@ def _of_model(verdict: ModelVerdict, driver: int, why_not_read: str | None) -> I
     for finding in on_driver(verdict.findings, driver):
         yield f"{finding.message} {finding.remedy}".strip()
     for sentence in verdict.not_judged:
-        yield f"Not judged: {sentence} {why_not_read or ''}".strip()
+        yield f"Not judged: {sentence}"
+    if why_not_read:
+        yield f"The model could not be read. {why_not_read}"
 
 
 def _of_image(record: Record, image: ChosenImage, arch: str) -> Iterator[str]:

@@ -15,19 +15,23 @@ from envbuild.make.run import MakeOptions
 from envbuild.models.description import ModelDescription
 from envbuild.models.load import load_model
 from envbuild.models.ref import ModelRef
+from envbuild.progress import Progress
 from envbuild.resolve.listing import at
 from envbuild.resolve.request import Request
 from envbuild.stack.record import Record
 
 
 class FleetModels:
-    def __init__(self, fleet_file: Path, catalog: Catalog, options: MakeOptions) -> None:
+    def __init__(
+        self, fleet_file: Path, catalog: Catalog, options: MakeOptions, out: Path, progress: Progress
+    ) -> None:
         self._fleet_file, self._catalog, self._options = fleet_file, catalog, options
+        self._out, self._progress = out, progress
         self._read: dict[str, ModelDescription] = {}
 
     @cached_property
     def _judge(self) -> ModelJudge:
-        return ModelJudge(self._catalog, self._options.own)
+        return ModelJudge(self._catalog, self._options, self._out, self._progress)
 
     def of(self, demand: Demand) -> tuple[ModelDescription, ...]:
         for name in (name for name in demand.models if name not in self._read):

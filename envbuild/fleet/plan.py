@@ -135,7 +135,7 @@ class Planner:
         """For each stack, all the demands that the plan gives it."""
         self._ids: dict[str, str] = {}
         self._earlier: Sequence[Planned] = ()
-        self._models = FleetModels(path, catalog, options)
+        self._models = FleetModels(path, catalog, options, out, progress)
         self._copies: dict[tuple[str, ...], tuple[Copy, ...]] = {}
 
     def plan(self) -> list[Planned]:

@@ -23,12 +23,14 @@ _BY_DIGEST = r"\.?(sha256-)?[0-9a-f]{64}(\..*)?"
 # A stray file in the cache's own folder is no entry, and stays.
 _PARTS = {
     **dict.fromkeys(("facts", "pages", "certificates", "image-ids", "layers", "blobs", "bases"), _BY_DIGEST),
+    **dict.fromkeys(("environments", "trials"), _BY_DIGEST),
     "builds": f"{BUILD_PREFIX}.*",
     "rehearsals": ".*",
     "loaded": ".*",
     "uv": ".*",
     "pip": ".*",
 }
+_LARGE = {"blobs", "bases", "environments"}
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,11 @@ def remove_dead_builds() -> bool:
 
 
 def trim(limit: int) -> None:
-    """Drop the blobs and bases that were used longest ago, until they and the rest fit the limit."""
+    """Drop the large entries that were used longest ago, until they and the rest fit the limit."""
     if not remove_dead_builds():
         return
-    large = {path: _size(path) for part in ("blobs", "bases") for path in _entries(part)}
-    rest = (_size(path) for part in _PARTS.keys() - {"blobs", "bases"} for path in _entries(part))
+    large = {path: _size(path) for part in _LARGE for path in _entries(part)}
+    rest = (_size(path) for part in _PARTS.keys() - _LARGE for path in _entries(part))
     excess = sum(large.values()) + sum(rest) - limit
     for path in sorted(large, key=lambda path: path.stat().st_mtime):
         if excess <= 0:

@@ -16,6 +16,7 @@ from envbuild.redact import redact_values
 from envbuild.resolve.supply import Sources
 from envbuild.service.launch import Launch
 from envbuild.stack.record import Stack
+from envbuild.trial.result import Trial
 
 if TYPE_CHECKING:
     from envbuild.stack.report import Level
@@ -28,6 +29,7 @@ class ModelPlan:
     model: ModelDescription
     gpu: Gpu
     launch: Launch
+    trial: Trial | None = None
 
     @property
     def gpus_used(self) -> int:
@@ -71,6 +73,7 @@ class ModelPlan:
             "serve_args": redact_values(self.serve_args, secrets),
             "env": redact_values(self.env, secrets),
             "runs_own_code": self.runs_own_code,
+            "trial": self.trial,
         }
 
 

@@ -10,13 +10,15 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Finding, on_driver
 from envbuild.hardware.target import Target
 from envbuild.make.advice import check_driver_range, refusal, variant_hint
-from envbuild.make.choice import Chooser, MakeOptions
+from envbuild.make.choice import choose
 from envbuild.make.compat import as_searched, compat_hint
 from envbuild.make.failures import known_failures
 from envbuild.make.kernel_warning import with_affected_models
 from envbuild.make.limits import not_judged
+from envbuild.make.options import MakeOptions
 from envbuild.make.outcome import Outcome
 from envbuild.make.shipped import Answer
+from envbuild.make.stock import Stock
 from envbuild.matrix.evidence import Ledger
 from envbuild.matrix.select import Matrix
 from envbuild.progress import SILENT, Progress
@@ -42,8 +44,8 @@ def make(
     if request.models:
         from envbuild.make.models.plan import ModelJudge
 
-        judge = ModelJudge(catalog, options.own)
-    answer = Chooser(options, out, matrix, catalog, progress).answer(searched, judge)
+        judge = ModelJudge(catalog, replace(options, sources=options.sources_for(request)), out, progress)
+    answer = choose(searched, Stock(options, out, matrix, catalog, progress), judge)
     if answer.sealed is None:
         raise refusal(request, answer.passed_over, answer.nearest_release, matrix, catalog)
     request.supply.check_hashes(answer.sealed.record.wheels)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Finding
 from envbuild.hardware.target import Target
-from envbuild.matrix.ladder import Step
+from envbuild.matrix.ladder import Ladders, Step
 from envbuild.matrix.select import Matrix, choose
 from envbuild.resolve.request import Request
 from envbuild.stack.context import Sealed, seal
@@ -36,9 +36,8 @@ class Answer:
 
 def from_matrix(request: Request, matrix: Matrix, catalog: Catalog) -> Answer | None:
     """None if only a live search can tell."""
-    target, inputs = request.target, request.inputs
-    ladders = matrix.ladders(request.engine.name, target.platform)
-    if not (ladders and of_wheels(inputs) == Inputs() and matrix.is_current(ladders)):
+    target, ladders = request.target, _ladders(request, matrix)
+    if ladders is None:
         return None
     each = [
         tuple(step for step in ladders.archs.get(str(arch), ()) if request.allows(step.version))
@@ -60,20 +59,59 @@ def from_matrix(request: Request, matrix: Matrix, catalog: Catalog) -> Answer | 
     if not (on_top or request.pinned):
         return None
 
-    sealed = load_for_copying(matrix.stack(chosen.stack))
-    record = sealed.record
-    if target.python not in (None, record.python):
+    sealed = _for_request(chosen.stack, request, matrix, catalog)
+    if sealed is None:
         return None
-    if inputs != Inputs() or len(catalog.folders) > 1:
-        from envbuild.resolve.runtime import restate
-
-        usual = usual_name(request.engine, record.version, record.cuda, record.python, record.platform)
-        if inputs != Inputs() and record.name != usual:
-            return None
-        sealed = seal(restate(replace(record, name=full_name(record.name, inputs), inputs=inputs), catalog))
     position = steps.index(chosen)
     later = steps[position + 1 :] if len(each) == 1 else ()
     return Answer(steps[:position], sealed, later, ladders.derived)
+
+
+def shipped_release(version: str, request: Request, matrix: Matrix, catalog: Catalog) -> Answer | None:
+    """A shipped stack may serve the target although it is on another GPU's ladder."""
+    target, ladders = request.target, _ladders(request, matrix)
+    if ladders is None:
+        return None
+    steps = {arch: [s for s in ladder if s.version == version] for arch, ladder in ladders.archs.items()}
+    for arch in map(str, target.archs):
+        if steps.get(arch) and all(_rules_out(step, target.driver) for step in steps[arch]):
+            return Answer(tuple(steps[arch]))
+    own_first = (step for arch in (*map(str, target.archs), *steps) for step in steps.get(arch, ()))
+    for name in dict.fromkeys(step.stack for step in own_first if step.stack):
+        sealed = _for_request(name, request, matrix, catalog)
+        if sealed and serves(sealed.record, target):
+            return Answer((), sealed, matrix_date=ladders.derived)
+    return None
+
+
+def _rules_out(step: Step, driver: int | None) -> bool:
+    if step.min_driver is None:
+        return step.stack is None
+    return driver is not None and driver < step.min_driver
+
+
+def _ladders(request: Request, matrix: Matrix) -> Ladders | None:
+    """None unless they are about the request's wheels, and derived from today's data."""
+    ladders = matrix.ladders(request.engine.name, request.target.platform)
+    return (
+        ladders if ladders and of_wheels(request.inputs) == Inputs() and matrix.is_current(ladders) else None
+    )
+
+
+def _for_request(name: str, request: Request, matrix: Matrix, catalog: Catalog) -> Sealed | None:
+    """A shipped stack with the request's options. None if it has another Python, or a name of its own."""
+    sealed, inputs = load_for_copying(matrix.stack(name)), request.inputs
+    record = sealed.record
+    if request.target.python not in (None, record.python):
+        return None
+    if inputs == Inputs() and len(catalog.folders) == 1:
+        return sealed
+    from envbuild.resolve.runtime import restate
+
+    usual = usual_name(request.engine, record.version, record.cuda, record.python, record.platform)
+    if inputs != Inputs() and record.name != usual:
+        return None
+    return seal(restate(replace(record, name=full_name(record.name, inputs), inputs=inputs), catalog))
 
 
 def _leader(choices: Sequence[Step | None], target: Target, matrix: Matrix) -> int | None:

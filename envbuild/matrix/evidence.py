@@ -59,7 +59,8 @@ class Evidence(Model, frozen=True, kw_only=True):
             "failed": "It failed its rehearsal" if self.gpu else "Its image failed the check of its files",
             "built": "Built and not run",
         }[self.result]
-        return f"{opening}{run}{f': {self.detail}' if self.detail else ''}."
+        switches = "".join(f" It was {limit}." for limit in self.limits if limit.startswith("started with"))
+        return f"{opening}{run}{f': {self.detail}' if self.detail else ''}.{switches}"
 
 
 def subject_of(record: Record, arch: str) -> str | None:

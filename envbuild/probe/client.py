@@ -14,7 +14,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from envbuild.probe.session import Failed, Session
 
@@ -97,6 +97,15 @@ class Client:
         def fetch() -> bytes:
             with self._open(url) as response:
                 return response.read(_MAX_BODY)
+
+        return self.finish(_in_thread(fetch))
+
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """`path` is from the server's root."""
+
+        def fetch() -> dict[str, Any]:
+            with self._open(urljoin(self.api, path), body) as response:
+                return parse_object(response.read(_MAX_BODY))
 
         return self.finish(_in_thread(fetch))
 

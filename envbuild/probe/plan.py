@@ -56,6 +56,14 @@ class Contents:
 
 
 @dataclass(frozen=True)
+class Trying:
+    """A trial asks less than a rehearsal, and checks the tokenizer through these routes of the server."""
+
+    encode: dict[str, Any] | None = None
+    decode: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
 class Serve:
     """`model` is a folder, or a hub id to download first."""
 
@@ -66,6 +74,11 @@ class Serve:
     simulated: bool = False
     media: list[str] = field(default_factory=list)
     """What a rehearsal sends beside text: `image`, `audio`."""
+    trying: Trying | None = None
+
+    @classmethod
+    def from_json(cls, raw: dict[str, Any]) -> Serve:
+        return cls(**{**raw, "trying": Trying(**raw["trying"]) if raw["trying"] else None})
 
 
 @dataclass(frozen=True)
@@ -89,7 +102,7 @@ class Plan:
             raise ValueError(f"this program reads plans of format {PLAN_FORMAT}")
         targets = [Target.from_json(target) for target in raw["targets"]]
         contents = Contents(**raw["contents"]) if raw["contents"] else None
-        serve = Serve(**raw["serve"]) if raw["serve"] else None
+        serve = Serve.from_json(raw["serve"]) if raw["serve"] else None
         return cls(**{**raw, "targets": targets, "contents": contents, "serve": serve})
 
     def command_for(self, target: Target, model: str) -> list[str]:

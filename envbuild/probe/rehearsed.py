@@ -19,6 +19,7 @@ from envbuild.probe.events import SimulatorRan, Waiting
 from envbuild.probe.plan import Plan, Serve, Target
 from envbuild.probe.server import NO_TELEMETRY, OwnServer, ServerChecks, start_server
 from envbuild.probe.session import Failed, Session
+from envbuild.probe.tokens import compare_tokenizer
 from envbuild.simulator.build import CannotBuild, Simulator, build
 from envbuild.simulator.machine import Machine
 from envbuild.simulator.trace import Trace, read_trace
@@ -72,8 +73,13 @@ def _question(server: OwnServer, serve: Serve, target: Target, session: Session)
         checks.run("model-list", lambda: talk.model_list(must_be_listed=False))
         if not checks.run("whole-request", talk.whole):
             session.blocked = session.blocked or "the first request failed"
-        checks.run("streaming", talk.streamed)
-        checks.run("concurrent", talk.several)
+        if serve.trying:
+            checks.run(
+                "tokenizer", partial(compare_tokenizer, checks.client, serve.trying, serve.model, talk.model)
+            )
+        else:
+            checks.run("streaming", talk.streamed)
+            checks.run("concurrent", talk.several)
         for kind in serve.media:
             checks.run(kind, partial(talk.with_media, kind))
         checks.alive()

@@ -8,22 +8,27 @@ from envbuild.findings import Finding
 from envbuild.rules.advisories import advisory_findings
 from envbuild.rules.judge import waive
 from envbuild.rules.models.case import ModelCase
-from envbuild.rules.models.judge import ModelVerdict, judge_model
+from envbuild.rules.models.judge import ModelVerdict, judge_model, placement
 from envbuild.service.cases import ModelCases
 from envbuild.service.launch import Launch
 from envbuild.service.plan import cards_of, case_of
 
 
-def judge_launch(launch: Launch, cases: ModelCases) -> ModelVerdict:
-    """The findings hold for all drivers."""
+def judge_launch(launch: Launch, cases: ModelCases, is_measured: bool = False) -> ModelVerdict:
+    """The findings hold for all drivers. Where memory `is_measured`, the formula's remarks on it go."""
     service, record = launch.service, launch.record
     case = case_of(service, record, cases)
     if case is None:
         return ModelVerdict((), (f"Whether {record.engine} has {service.model.name}, and whether it fits.",))
     cards = cards_of(service, launch.options)
     verdict = judge_model(case.model, case.subject, [cards], cases.knowledge, record.runtime.has_nvcc)
-    found = [*verdict.findings, *_advisories(launch, case), *_of_what_runs(launch, case)]
-    return ModelVerdict(tuple(waive(found, record.inputs.allow)), verdict.not_judged)
+    estimated = placement(case, cards).remarks if is_measured else ()
+    ruled = (
+        finding for finding in verdict.findings if finding.severity != "note" or finding not in estimated
+    )
+    found = [*ruled, *_advisories(launch, case), *_of_what_runs(launch, case)]
+    not_judged = tuple(sentence for sentence in verdict.not_judged if sentence not in estimated)
+    return ModelVerdict(tuple(waive(found, record.inputs.allow)), not_judged)
 
 
 def _advisories(launch: Launch, case: ModelCase) -> list[Finding]:

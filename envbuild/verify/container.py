@@ -21,10 +21,11 @@ from envbuild.image.build import Built
 from envbuild.image.gpu_container import started
 from envbuild.image.volumes import home_volume, remove_stale_volumes
 from envbuild.models.fetch import LocalModel
+from envbuild.probe.listening import parse_event
 from envbuild.probe.program import program_source
+from envbuild.simulator.jobs import jobs_that_fit
 from envbuild.stack.record import Record
-from envbuild.verify.place import GRACE, Task, jobs_that_fit
-from envbuild.verify.results import parse_event
+from envbuild.verify.place import GRACE, Task
 
 if TYPE_CHECKING:
     from docker.models.containers import Container

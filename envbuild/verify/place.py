@@ -12,7 +12,6 @@ from envbuild.probe.plan import Plan
 
 GRACE = 30.0
 """The program keeps the time limit itself. This long after it, it is killed."""
-_BYTES_FOR_A_COMPILER = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,3 @@ class Place(Protocol):
 
     def run(self, task: Task, on_line: Callable[[str], None]) -> str:
         """Hand each line of output to `on_line`. Returns how it ended, for a person."""
-
-
-def jobs_that_fit(cores: int, memory: int) -> int:
-    """Build systems start a compiler for each core, whatever the memory."""
-    return max(1, min(cores, memory // _BYTES_FOR_A_COMPILER))

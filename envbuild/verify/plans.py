@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import arch_matches, version_matches
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
-from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
+from envbuild.models.ref import EXAMPLE, PINNED_EXAMPLE, ModelRef
 from envbuild.models.standin.folder import Dummy
 from envbuild.probe.plan import Contents, Plan, Script, Serve, Target
 from envbuild.service.cases import ModelCases
@@ -22,6 +23,7 @@ from envbuild.simulator.choice import machine_for, switches_for
 from envbuild.simulator.machine import Machine
 from envbuild.stack.recipe import COMPAT_VARIABLE
 from envbuild.stack.record import Record, Support
+from envbuild.trial.settle import settle, stored
 from envbuild.verify.misrecorded import true_hashes
 from envbuild.verify.options import VerifyOptions
 
@@ -38,6 +40,8 @@ class Planner:
     image_id: str | None
     entry_point: Sequence[str]
     catalog: Catalog
+    out: Path | None = None
+    """Where `make --try` left its trials."""
 
     @cached_property
     def _cases(self) -> ModelCases:
@@ -50,12 +54,12 @@ class Planner:
         own = self.options.own
         if self.options.model is None:
             own = replace(own, serve_args=(*self.record.runtime.smoke_args, *own.serve_args))
-        service = Service(gpu, described=described, own=own)
+        service = Service(gpu, self.options.ref if described else EXAMPLE, described, own)
         launch = plan_launch(service, self.record, self._cases)
         if may_run_code and launch.lacks_consent:
             trusting = replace(service, own=replace(own, trust_remote_code=True))
-            return plan_launch(trusting, self.record, self._cases)
-        return launch
+            launch = plan_launch(trusting, self.record, self._cases)
+        return settle(launch, stored(self.out, None), self._cases).launch if self.out else launch
 
     def loading(self, archs: Sequence[str]) -> Plan:
         runtime = self.record.runtime
@@ -111,7 +115,9 @@ class Planner:
     def _target(self, launch: Launch) -> Target:
         record, arch = self.record, launch.arch
         libraries = record.archs.get(str(arch), Support()).libraries
-        target = Target(str(arch), list(launch.flags), launch.env, list(libraries))
+        target = Target(
+            str(arch), [*launch.chosen, *launch.service.own.serve_args], launch.env, list(libraries)
+        )
         if arch.is_cpu:
             return target
         engine = self.catalog.engines.get(record.engine)

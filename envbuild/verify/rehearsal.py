@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -19,9 +17,10 @@ from envbuild.probe.events import SimulatorRan
 from envbuild.probe.session import some
 from envbuild.simulator.choice import rehearsing, switches_for
 from envbuild.simulator.machine import Machine
-from envbuild.simulator.trace import RUN_TIME, Fault, Trace
+from envbuild.simulator.trace import RUN_TIME, Trace
 from envbuild.stack.record import Record
 from envbuild.stack.report import Check, Compilation, KernelLibrary, Rehearsal, Status
+from envbuild.trial import reading
 from envbuild.verify.checks import log_check
 from envbuild.verify.sizes import compare_sizes, sizes_check
 
@@ -49,14 +48,11 @@ def judge(
     data, arch = rehearsing(record, catalog), Arch(machine.arch)
     checks = [*asked, log_check(ran.log, ran.gpu, "simulator", catalog)]
     stopped = any(check.status == "failed" for check in checks)
-    # Libraries also ask about kernels just to learn whether they fit. Only an error that was logged mattered.
-    faults = trace.refused or [
-        fault for fault in reversed(trace.faults) if stopped and fault.error in ran.log
-    ]
-    downloads = _downloads(trace.hosts, ran.log)
+    fault = reading.real_fault(ran, stopped)
+    downloads = reading.downloads(trace.hosts, ran.log)
     model = compare_sizes(dummy, machine.count, data.sizes, ran.log) if dummy else None
-    if faults:
-        checks.insert(0, _simulated("launches", "failed", _describe(faults[0]), ran))
+    if fault:
+        checks.insert(0, _simulated("launches", "failed", fault, ran))
     elif stopped and _needed_network(ran, downloads):
         detail = f"the server stopped after it could not download {some(downloads)}"
         checks.insert(0, _simulated("downloads", "failed", detail, ran))
@@ -84,7 +80,7 @@ def judge(
         card=machine.name,
         driver=str(machine.driver),
         below_minimum=machine.driver < (support.min_driver or 0) and not machine.bridged,
-        backends=_backends(data.backends, ran),
+        backends=reading.backends(data.backends, ran),
         libraries=tuple(
             KernelLibrary(entry.library, len(entry.kernels), entry.from_ptx) for entry in trace.launched
         ),
@@ -100,20 +96,8 @@ def judge(
     return Judged(checks, rehearsal)
 
 
-def _backends(patterns: Mapping[str, str], ran: SimulatorRan) -> dict[str, str]:
-    """Not every engine logs its choices, so the names of the kernels that ran are searched too."""
-    text = "\n".join([ran.log, *(kernel for entry in ran.trace.launched for kernel in entry.kernels)])
-    matches = {role: re.search(pattern, text) for role, pattern in patterns.items()}
-    return {role: match[1] if match else "not seen" for role, match in matches.items()}
-
-
 def _simulated(name: str, status: Status, detail: str, ran: SimulatorRan, *causes: Finding) -> Check:
     return Check(name, status, detail, ran.gpu, causes=causes, source="simulator")
-
-
-def _describe(fault: Fault) -> str:
-    kernel = f", kernel {fault.kernel}" if fault.kernel else ""
-    return f"{fault.error.rstrip('.')}: {fault.library}{kernel} ({fault.why})"
 
 
 def _needed_network(ran: SimulatorRan, downloads: Sequence[str]) -> bool:
@@ -198,12 +182,3 @@ def _offline(ran: SimulatorRan, downloads: Sequence[str]) -> Check:
 
 def _warning(code: Code, message: str, remedy: str) -> Finding:
     return Finding(code, "warning", message, remedy)
-
-
-def _downloads(hosts: Sequence[str], log: str) -> tuple[str, ...]:
-    """For each host, its addresses in the log, without login or query; or else its name."""
-    urls = [urlsplit(url.rstrip(".,:")) for url in re.findall(r"https?://[^\s'\"<>()\[\]]+", log)]
-    found: list[str] = []
-    for host in hosts:
-        found += [f"{url.scheme}://{host}{url.path}" for url in urls if url.hostname == host] or [host]
-    return tuple(dict.fromkeys(found))

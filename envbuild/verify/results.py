@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError
 from envbuild.models.standin.folder import Dummy
 from envbuild.probe.events import (
-    KINDS,
-    MARKER,
     Checked,
     Ended,
     Event,
@@ -26,47 +20,14 @@ from envbuild.probe.events import (
     ServerRan,
     SimulatorRan,
     Started,
-    Waiting,
 )
-from envbuild.progress import Progress
+from envbuild.probe.listening import parse_event
 from envbuild.redact import redact
 from envbuild.simulator.machine import Machine
 from envbuild.stack.record import Record
 from envbuild.stack.report import REPORT_FORMAT, Check, Level, Rehearsal, Report, Serving, redact_report
 from envbuild.verify.checks import check_of, host_check, server_checks, tail
 from envbuild.verify.rehearsal import judge
-
-_SIGN_OF_LIFE_WIDTH = 160
-
-
-def parse_event(line: str) -> Event | None:
-    """The event on a line of output, after any prefix that a log collector has added."""
-    start = line.find(f'{{"{MARKER}"')
-    if start < 0:
-        return None
-    try:
-        fields = json.loads(line[start:])
-        event: Event = msgspec.convert(fields, KINDS[fields[MARKER]])
-    except (ValueError, KeyError, TypeError, msgspec.ValidationError):
-        return None
-    return event
-
-
-def without_secrets(event: Event, secrets: Sequence[str]) -> Event:
-    texts = {key: getattr(event, key, None) for key in ("detail", "log")}
-    cleaned: dict[str, Any] = {key: redact(text, secrets) for key, text in texts.items() if text}
-    return dataclasses.replace(event, **cleaned)
-
-
-def announce(event: Event, progress: Progress) -> None:
-    if isinstance(event, Waiting):
-        printable = "".join(filter(str.isprintable, event.detail))
-        progress.say(f"  ... {printable[:_SIGN_OF_LIFE_WIDTH]}")
-    if isinstance(event, Checked) and event.status != "skipped":
-        where = f" on {event.gpu}" if event.gpu else ""
-        # Whose fault a stop on the simulator is, only its trace will tell.
-        status = "stopped" if (event.status, event.source) == ("failed", "simulator") else event.status
-        progress.say(f"  {event.name}{where}: {status}")
 
 
 class Results:

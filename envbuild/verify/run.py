@@ -57,7 +57,7 @@ def verify(
         checks += _check_entry_point(built, record)
         reuse = options.require == "rehearsed" and not build_options.no_cache
         report = _check(
-            record, InImage(built, record), options, goals, models, checks, reuse, catalog, progress
+            record, InImage(built, record), options, goals, models, checks, reuse, out, catalog, progress
         )
     report = replace(
         report, base_image=built.base_image, stand_in_base=built.stand_in_base, unpinned=built.unpinned
@@ -88,7 +88,7 @@ def verify_venv(
     with models_for(record, options, goals, catalog, progress) as models:
         place = InVenv(installed, models.real)
         checks.append(place.network_check())
-        report = _check(record, place, options, goals, models, checks, False, catalog, progress)
+        report = _check(record, place, options, goals, models, checks, False, out, catalog, progress)
     report = replace(report, venv=str(installed.folder))
     write_report(report, out)
     return report
@@ -102,6 +102,7 @@ def _check(
     models: Models,
     checks: Sequence[Check],
     reuse: bool,
+    out: Path,
     catalog: Catalog,
     progress: Progress,
 ) -> Report:
@@ -109,7 +110,7 @@ def _check(
     archs = [goal.arch for goal in goals]
     results = Results(archs, catalog)
     results.checks += checks
-    runner = Runner(record, place, options, catalog, progress, results)
+    runner = Runner(record, place, options, catalog, progress, results, out)
     runner.load(archs, reuse)
     for goal in goals:
         advisories = open_advisories(record, options, goal.gpu, catalog)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import SurroundingsError
 from envbuild.models.ref import ModelRef
 from envbuild.probe.events import Ended, Event, Finished
+from envbuild.probe.listening import announce, parse_event, without_secrets
 from envbuild.progress import Progress
 from envbuild.redact import redact
 from envbuild.service.launch import Launch
@@ -19,7 +21,7 @@ from envbuild.verify.checks import host_check
 from envbuild.verify.options import VerifyOptions
 from envbuild.verify.place import Place, Task
 from envbuild.verify.plans import Planner
-from envbuild.verify.results import Results, announce, parse_event, without_secrets
+from envbuild.verify.results import Results
 from envbuild.verify.setup import Goal, Models
 
 
@@ -34,6 +36,7 @@ class Runner:
         catalog: Catalog,
         progress: Progress,
         results: Results,
+        out: Path | None = None,
     ) -> None:
         self._record = record
         self._place = place
@@ -41,7 +44,7 @@ class Runner:
         self._catalog = catalog
         self._progress = progress
         self._results = results
-        self._planner = Planner(record, options, place.id, place.entry_point, catalog)
+        self._planner = Planner(record, options, place.id, place.entry_point, catalog, out)
         self._ends = time.monotonic() + options.timeout
 
     def load(self, archs: Sequence[str], reuse: bool = False) -> None:

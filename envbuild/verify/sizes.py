@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from envbuild.catalog.engine import Figure
 from envbuild.findings import Finding
 from envbuild.models.standin.folder import Dummy
 from envbuild.stack.report import Check, RehearsedModel, SizeComparison
+from envbuild.trial.reading import figure
 
 _TOLERANCE = 0.1
-# Engines divide by 1024, whichever way they spell the unit.
-_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
 def compare_sizes(dummy: Dummy, gpus: int, patterns: Mapping[Figure, str], log: str) -> RehearsedModel:
     cut, whole = dummy.described, dummy.whole
     weights, cache, tokens = (
-        _figure(patterns.get(name), log) for name in ("weights", "cache", "cached_tokens")
+        figure(patterns.get(name), log) for name in ("weights", "cache", "cached_tokens")
     )
     return RehearsedModel(
         architecture=whole.architecture,
@@ -30,12 +28,6 @@ def compare_sizes(dummy: Dummy, gpus: int, patterns: Mapping[Figure, str], log: 
             round(cache / tokens) if cache and tokens else None,
         ),
     )
-
-
-def _figure(pattern: str | None, log: str) -> int | None:
-    found = re.search(pattern, log) if pattern else None
-    parts = re.match(r"(\d+(?:\.\d+)?) ?([KMG]?)", found[1].replace(",", "")) if found else None
-    return round(float(parts[1]) * _UNITS[parts[2]]) if parts else None
 
 
 def sizes_check(model: RehearsedModel, gpu: str) -> Check:

@@ -12,6 +12,7 @@ from envbuild.files import write_atomic
 from envbuild.formats import Model, to_json
 from envbuild.probe.conversation import ON_CPU, ON_GPU
 from envbuild.probe.events import Event, ServerRan
+from envbuild.probe.listening import announce, without_secrets
 from envbuild.probe.served import check_server
 from envbuild.probe.server import Server, api_key
 from envbuild.probe.session import Session
@@ -19,7 +20,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.stack.report import Check, Serving
 from envbuild.verify.options import DEFAULT_TIMEOUT
 from envbuild.verify.reports import junit
-from envbuild.verify.results import Results, announce, now, without_secrets
+from envbuild.verify.results import Results, now
 
 _FORMAT = 1
 

@@ -24,10 +24,11 @@ from envbuild.paths import cache_root
 from envbuild.probe.program import program_source
 from envbuild.sandbox.host import gpu_devices
 from envbuild.sandbox.run import Sandbox, refusal
+from envbuild.simulator.jobs import jobs_here
 from envbuild.stack.installed import Installed
 from envbuild.stack.report import Check
 from envbuild.verify.checks import findings_check
-from envbuild.verify.place import GRACE, Task, jobs_that_fit
+from envbuild.verify.place import GRACE, Task
 
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CC", "CXX", "LANG", "USER")
 """What finds the host's compilers and driver. Other variables could lead an engine to the user's caches."""
@@ -65,8 +66,7 @@ class InVenv:
         return str(model.folder)
 
     def compile_jobs(self) -> int:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return jobs_that_fit(len(os.sched_getaffinity(0)), memory)
+        return jobs_here()
 
     def network_check(self) -> Check:
         open_network = Finding(

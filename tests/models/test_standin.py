@@ -113,7 +113,7 @@ def test_the_count_comes_from_the_option_or_the_cards_and_must_share_the_heads(t
 
     assert goals("8x H20")[1][0].machine.count == 8
     options, three = goals("8x H20", gpu_count=3)
-    assert check_folder(options, three) == []
+    assert check_folder(RECORD, options, three, catalog) == []
     with pytest.raises(InputError, match="may be 1, 2, 4, 8, 16"):
         models_for(RECORD, options, three, catalog, SILENT).__enter__()
     for wrong in ({"gpu_count": 2}, {"gpu_count": 0, "model": "m"}, {"gpu_count": 99, "model": "m"}):

@@ -69,6 +69,18 @@ def install(
 ) -> Installation:
     """Check this machine, then install. `archs` narrows the serve lines; by default, the GPUs here do."""
     record = load_sealed(stack).record
+    done = provide(record, folder, options, progress)
+    installed, cards = done.installed, detect(catalog.gpus)
+    here = sorted({card.gpu.arch for card in cards if str(card.gpu.arch) in record.archs})
+    notes = (*host.missing_packages(record, catalog), *host.unserved_gpus(record, cards), *_notes(installed))
+    lines = example_lines(
+        record, archs or here, catalog, lambda launch: shell_line(launch, installed.activate)
+    )
+    return replace(done, serve=lines, notes=(*done.notes, *notes))
+
+
+def provide(record: Record, folder: Path, options: InstallOptions, progress: Progress) -> Installation:
+    """Make the folder hold the record's wheels, whole and unchanged."""
     folder = folder.expanduser().resolve()
     check_ours(folder)
     host.check_platform(record)
@@ -99,15 +111,8 @@ def install(
         if damaged or edited(folder, *_ACTIVATION):
             receipt_file(folder).touch()
 
-    cards = detect(catalog.gpus)
-    here = sorted({card.gpu.arch for card in cards if str(card.gpu.arch) in record.archs})
-    notes = (*host.missing_packages(record, catalog), *host.unserved_gpus(record, cards), *_notes(installed))
-    if kept.exists():
-        notes = (f"Files that you had added or changed were in the way, and are now in {kept}", *notes)
-    lines = example_lines(
-        record, archs or here, catalog, lambda launch: shell_line(launch, installed.activate)
-    )
-    return Installation(installed, anew or bool(damaged), lines, notes)
+    moved = [f"Files that you had added or changed were in the way, and are now in {kept}"] * kept.exists()
+    return Installation(installed, anew or bool(damaged), {}, tuple(moved))
 
 
 def _holds(receipt: Receipt, installed: Installed) -> bool:

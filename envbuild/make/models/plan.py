@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import msgspec
 
@@ -11,38 +13,67 @@ from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Finding, errors, min_driver, on_driver
 from envbuild.hardware.target import Target
 from envbuild.make.kernel_warning import affected_models, is_kernel_warning
+from envbuild.make.options import MakeOptions
 from envbuild.make.outcome import ModelPlan, Outcome
 from envbuild.models.description import ModelDescription
+from envbuild.progress import SILENT, Progress
 from envbuild.resolve.request import Request
 from envbuild.rules.models.judge import ModelVerdict, as_loaded
 from envbuild.service.cases import ModelCases
 from envbuild.service.judge import judge_launch
 from envbuild.service.launch import Launch
-from envbuild.service.own import OwnSetup
 from envbuild.service.plan import plan_launch
 from envbuild.service.service import Service
 from envbuild.stack.record import Record
-
-_NOT_STARTED = "Whether the engine starts with the model: `verify --require rehearsed --model` tries that."
+from envbuild.trial.result import Trial, name_of, write_trial
+from envbuild.trial.settle import Settled, settle, stored
 
 
 class ModelJudge:
-    """Judges stacks for the services that a request asks for. It needs no network."""
+    """Judges stacks for the services that a request asks for: by the rules, and then by trials."""
 
-    def __init__(self, catalog: Catalog, own: OwnSetup) -> None:
+    def __init__(
+        self, catalog: Catalog, options: MakeOptions, out: Path, progress: Progress = SILENT
+    ) -> None:
         self.cases = ModelCases(catalog)
-        self.own = own
+        self._options, self._out, self._progress = options, out, progress
+        self._ran: dict[tuple[str, int | None], Trial | None] = {}
 
-    def launches(self, model: ModelDescription, record: Record, target: Target) -> list[Launch]:
-        return [plan_launch(Service.of(model, gpu, self.own), record, self.cases) for gpu in target.gpus]
+    def _judged(
+        self, model: ModelDescription, record: Record, target: Target, may_run: bool = True
+    ) -> Iterator[tuple[Settled, ModelVerdict]]:
+        """For each kind of card. What the rules refuse is not tried."""
+        for gpu in target.gpus:
+            launch = plan_launch(Service.of(model, gpu, self._options.own), record, self.cases)
+            findings = judge_launch(launch, self.cases).findings
+            driver = target.driver or min_driver(findings)
+            runs = may_run and self._options.try_model and not errors(on_driver(findings, target.driver))
+            ask = partial(self._run, driver) if runs else stored(self._out, driver)
+            settled = settle(launch, ask, self.cases)
+            yield settled, settled.verdict(self.cases)
 
-    def verdict(self, models: Sequence[ModelDescription], record: Record, target: Target) -> ModelVerdict:
+    def _run(self, driver: int | None, launch: Launch) -> Trial | None:
+        # Only --try pays for these imports.
+        from envbuild.image.venv.run import InstallOptions
+        from envbuild.trial.run import Trials
+
+        options, key = self._options, (name_of(launch), driver)
+        if key not in self._ran:
+            installing = InstallOptions(sources=options.sources)
+            trials = Trials(self.cases.catalog, installing, self._progress, options.offline)
+            self._ran[key] = trials.run(launch, driver)
+        if (trial := self._ran[key]) and options.write:
+            write_trial(self._out, launch, trial)
+        return trial
+
+    def verdict(
+        self, models: Sequence[ModelDescription], record: Record, target: Target, may_run: bool = True
+    ) -> ModelVerdict:
         """The findings hold for all drivers. With several models, each remark says whose it is."""
         findings: list[Finding] = []
         not_judged: list[str] = []
         for model in models:
-            for launch in self.launches(model, record, target):
-                verdict = judge_launch(launch, self.cases)
+            for _, verdict in self._judged(model, record, target, may_run):
                 findings += (named(finding, model, models) for finding in verdict.findings)
                 not_judged += (f"{model.name}: {s}" if len(models) > 1 else s for s in verdict.not_judged)
         return ModelVerdict(tuple(dict.fromkeys(findings)), tuple(not_judged))
@@ -58,7 +89,7 @@ class ModelJudge:
         ):
             findings = [_not_needed(f) if is_kernel_warning(f, record) else f for f in findings]
         lowest = outcome.min_driver or 0
-        not_judged = [*outcome.not_judged, _NOT_STARTED]
+        not_judged = list(outcome.not_judged)
         plans = {}
         for request in requests:
             verdict = self.verdict(request.models, record, request.target)
@@ -67,9 +98,11 @@ class ModelJudge:
             not_judged += verdict.not_judged
             for model in request.models:
                 case = self.cases.of_record(model, record)
-                for launch in self.launches(model, record, request.target):
-                    gpu = launch.service.gpu
-                    plans[model, gpu] = ModelPlan(as_loaded(case, gpu.arch), gpu, launch)
+                for settled, _ in self._judged(model, record, request.target):
+                    gpu = settled.launch.service.gpu
+                    plans[model, gpu] = ModelPlan(
+                        as_loaded(case, gpu.arch), gpu, settled.launch, settled.trial
+                    )
         return replace(
             outcome,
             min_driver=lowest or None,
@@ -78,9 +111,11 @@ class ModelJudge:
             models=tuple(plans.values()),
         )
 
-    def suits(self, models: Sequence[ModelDescription], record: Record, target: Target) -> bool:
+    def suits(
+        self, models: Sequence[ModelDescription], record: Record, target: Target, may_run: bool = True
+    ) -> bool:
         """Whether a stack that serves the target serves these models there."""
-        return not errors(on_driver(self.verdict(models, record, target).findings, target.driver))
+        return not errors(on_driver(self.verdict(models, record, target, may_run).findings, target.driver))
 
 
 def named(finding: Finding, model: ModelDescription, among: Sequence[ModelDescription]) -> Finding:

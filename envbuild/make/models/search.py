@@ -6,7 +6,7 @@ the matrix, or else resolved.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,38 +19,26 @@ from envbuild.findings import Finding, errors, min_driver, on_driver
 from envbuild.make.models.advice import model_refusal, overrides_transformers, release_errors
 from envbuild.make.models.plan import ModelJudge
 from envbuild.make.shipped import Answer
+from envbuild.make.stock import Stock
 from envbuild.matrix.ladder import Step
-from envbuild.matrix.select import Matrix
 from envbuild.models.knowledge import TRANSFORMERS
 from envbuild.resolve.request import Request
 from envbuild.rules.models.needs import missing_requirements
 from envbuild.rules.models.support import releases_with
 from envbuild.rules.models.transformers import better_transformers
 from envbuild.stack.record import Record
-from envbuild.stack.serves import serves
 
 if TYPE_CHECKING:
     from envbuild.make.models.live import LiveReleases
-    from envbuild.resolve.tools import SearchTools
 
 # No other release has more memory, or the checkpoint's missing files.
 _FINAL = ("does-not-fit", "tensor-parallel", "checkpoint")
 
 
 class ModelSearch:
-    """`shipped` answers a request from the matrix, if that can. `tools` is called only if it cannot."""
-
-    def __init__(
-        self,
-        request: Request,
-        judge: ModelJudge,
-        matrix: Matrix,
-        shipped: Callable[[Request], Answer | None],
-        tools: Callable[[], SearchTools],
-    ) -> None:
-        self._request, self._judge, self._matrix = request, judge, matrix
-        self._shipped, self._tools = shipped, tools
-        self._plain = shipped(request)
+    def __init__(self, request: Request, judge: ModelJudge, stock: Stock) -> None:
+        self._request, self._judge, self._stock, self._matrix = request, judge, stock, stock.matrix
+        self._plain = stock.answer(request)
         self._offline: SurroundingsError | None = None
 
     def answer(self) -> Answer:
@@ -61,6 +49,11 @@ class ModelSearch:
         passed_over = list(plain.passed_over if plain else ())
         for_models: list[Step] = []
         for version in self._versions():
+            # Each further trial installs a whole stack, so only the few releases of the matrix get one.
+            if any(
+                step.finding and step.finding.code == "model-fails" for step in for_models
+            ) and not self._is_shipped(version):
+                continue
             found = release_errors(self._judge, request, version)
             if not self._failing(found):
                 answer = self._amended(self._stack_of(version))
@@ -90,7 +83,7 @@ class ModelSearch:
         # The index client and the resolver take longer to import than a shipped answer takes in all.
         from envbuild.make.models.live import LiveReleases
 
-        return LiveReleases(self._tools(), self._judge.cases.knowledge)
+        return LiveReleases(self._stock.search_tools(self._request), self._judge.cases.knowledge)
 
     def _versions(self) -> Iterator[str]:
         """Newest first, from the newest that is sound without a model."""
@@ -113,29 +106,18 @@ class ModelSearch:
         firsts = [releases_with(case, request.engine.package)[:1] for case in cases]
         return all(first and Version(first[0]) < Version(version) for first in firsts)
 
+    def _is_shipped(self, version: str) -> bool:
+        ladders = self._matrix.ladders(self._request.engine.name, self._request.target.platform)
+        steps = (step for ladder in (ladders.archs.values() if ladders else ()) for step in ladder)
+        return any(step.stack and step.version == version for step in steps)
+
     def _stack_of(self, version: str) -> Answer:
         plain = self._plain
         if plain and plain.sealed and plain.sealed.record.version == version:
             return replace(plain, passed_over=())
-        return (plain and self._from_ladders(version)) or self._resolved(self._request, version)
-
-    def _from_ladders(self, version: str) -> Answer | None:
-        """A shipped stack may serve this GPU although it is on another's ladder."""
-        request, target = self._request, self._request.target
-        ladders = self._matrix.ladders(request.engine.name, target.platform)
-        assert ladders
-        table = self._judge.cases.catalog.gpus
-        steps = {arch: [s for s in ladder if s.version == version] for arch, ladder in ladders.archs.items()}
-        for arch in map(str, target.archs):
-            if steps.get(arch) and all(_rules_out(step, target.driver) for step in steps[arch]):
-                return Answer(tuple(steps[arch]))
-        for name in dict.fromkeys([*map(str, target.archs), *steps]):
-            for step in (step for step in steps.get(name, ()) if step.stack):
-                machine = replace(target, gpus=(table.parse(name),), driver=step.min_driver)
-                answer = self._shipped(replace(request, target=machine, specifier=f"=={version}"))
-                if answer and answer.sealed and serves(answer.sealed.record, target):
-                    return replace(answer, passed_over=(), later=())
-        return None
+        return (plain and self._stock.release(version, self._request)) or self._resolved(
+            self._request, version
+        )
 
     def _resolved(self, request: Request, version: str) -> Answer:
         """Offline, a release that cannot be resolved gives way to an older one that is shipped."""
@@ -196,14 +178,9 @@ class ModelSearch:
                 request.models,
                 self._matrix.stack(step.stack).record,
                 replace(request.target, driver=step.min_driver),
+                may_run=False,
             )
         )
-
-
-def _rules_out(step: Step, driver: int | None) -> bool:
-    if step.min_driver is None:
-        return step.stack is None
-    return driver is not None and driver < step.min_driver
 
 
 def _curing_driver(failing: list[Finding]) -> int | None:

@@ -42,6 +42,8 @@ class Dummy:
     media: tuple[str, ...]
     """What the server is sent beside text."""
     limits: tuple[str, ...]
+    supplied: tuple[str, ...]
+    """The parts that the model lacks, such as its `tokenizer`."""
     brings_code: bool
     """Whether the folder has, or names, Python that is not ours."""
 
@@ -52,19 +54,24 @@ def has_weights(folder: Path) -> bool:
     return any(path.stat().st_size > _LARGEST_POINTER for path in files)
 
 
-def write_dummy(model: ModelRef, folder: Path, needs_weights: bool) -> Dummy:
+def write_dummy(
+    model: ModelRef, folder: Path, needs_weights: bool, uncut: bool = False, offline: bool = False
+) -> Dummy:
     """No weight of the model is read or fetched, and none of its code is run."""
-    source, whole = open_source(model), load_model(model)
-    cut = cut_config(whole.config, f"{source.name}/config.json")
+    source, whole = open_source(model, offline), load_model(model, offline)
+    cut = (
+        Cut(dict(whole.config), None, {}) if uncut else cut_config(whole.config, f"{source.name}/config.json")
+    )
     target = folder / model.inside.removeprefix(f"{MODELS}/")
     target.mkdir(parents=True)
     for file, size in source.sizes.items():
         if _SMALL_FILES.fullmatch(file) and size <= _LARGEST_SMALL_FILE:
             _copy(source, file, target)
-    limits = [_describe_cut(cut), *_supply_config_class(target, cut.config, whole)]
+    supplied = dict(_supply_config_class(target, cut.config, whole))
     _write_json(target / "config.json", cut.config)
     described = describe_config(source.name, cut.config)
-    limits += _supply_tokenizer(target, described)
+    supplied.update(_supply_tokenizer(target, described))
+    limits = ["the model had dummy weights" if uncut else _describe_cut(cut), *supplied.values()]
     if needs_weights:
         tensors.write_zeros(target / "model.safetensors", _tensors(source, cut, described))
     # The server runs as another user.
@@ -75,7 +82,7 @@ def write_dummy(model: ModelRef, folder: Path, needs_weights: bool) -> Dummy:
         limits.append("no video was sent")
     brings_code = any(file.endswith(".py") for file in source.sizes) or bool(whole.code.unread)
     local = LocalModel(target.resolve(), model.inside)
-    return Dummy(local, described, whole, media, tuple(limits), brings_code)
+    return Dummy(local, described, whole, media, tuple(limits), tuple(supplied), brings_code)
 
 
 def _copy(source: Source, file: str, target: Path) -> None:
@@ -98,7 +105,9 @@ def _describe_cut(cut: Cut) -> str:
     return f"the model had dummy weights, {' and '.join(parts)}; whether all of it fits is not judged"
 
 
-def _supply_config_class(target: Path, config: dict[str, Any], whole: ModelDescription) -> Iterator[str]:
+def _supply_config_class(
+    target: Path, config: dict[str, Any], whole: ModelDescription
+) -> Iterator[tuple[str, str]]:
     """Only a config by itself comes here with code missing: a checkpoint has been refused for that."""
     missing = [*whole.code.missing, *whole.code.missing_for_network]
     if not (missing and "auto_map" in config):
@@ -113,27 +122,34 @@ def _supply_config_class(target: Path, config: dict[str, Any], whole: ModelDescr
     code = re.sub("|".join(constants), lambda name: ascii(constants[name[0]]), template)
     (target / f"{_CONFIG_MODULE}.py").write_text(code, encoding="utf-8")
     config["auto_map"] = {"AutoConfig": f"{_CONFIG_MODULE}.StandIn"}
-    yield f"the folder lacks {', '.join(missing)}, so a plain config class stood for the model's own code"
+    yield (
+        "code",
+        f"the folder lacks {', '.join(missing)}, so a plain config class stood for the model's own code",
+    )
 
 
-def _supply_tokenizer(target: Path, model: ModelDescription) -> Iterator[str]:
+def _supply_tokenizer(target: Path, model: ModelDescription) -> Iterator[tuple[str, str]]:
+    """Each part that the model lacks, with what was done about it."""
     config, known = Config(model.config, model.name), processor_of(model.model_type)
     processor = known or Processor()
     present = [path.name for path in target.iterdir()]
     if not any(fnmatch(name, pattern) for name in present for pattern in _VOCABULARIES):
         for name, value in tokenizer_files(config, processor).items():
             _write_json(target / name, value)
-        yield "the model has no tokenizer, so a stand-in was supplied"
+        yield "tokenizer", "the model has no tokenizer, so a stand-in was supplied"
     if not _has_chat_template(target):
         (target / "chat_template.jinja").write_text(chat_template(processor), encoding="utf-8")
-        yield "the model has no chat template, so ChatML was supplied"
+        yield "chat template", "the model has no chat template, so ChatML was supplied"
     if model.modalities == ("text",) or any(name in present for name in _PROCESSOR_FILES):
         return
     if settings := processor_settings(config, processor):
         _write_json(target / _PROCESSOR_FILES[0], settings)
-        yield f"the model has no {_PROCESSOR_FILES[0]}, so a stand-in was supplied"
+        yield "processor", f"the model has no {_PROCESSOR_FILES[0]}, so a stand-in was supplied"
     elif known is None:
-        yield f"the model has no {_PROCESSOR_FILES[0]}, and no stand-in is known for {model.model_type}"
+        yield (
+            "processor",
+            f"the model has no {_PROCESSOR_FILES[0]}, and no stand-in is known for {model.model_type}",
+        )
 
 
 def _has_chat_template(target: Path) -> bool:

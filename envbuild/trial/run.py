@@ -1,0 +1,221 @@
+"""Runs one trial, or takes it from the cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from envbuild.catalog.catalog import Catalog
+from envbuild.catalog.engine import Switch
+from envbuild.errors import InputError, SurroundingsError
+from envbuild.files import write_atomic
+from envbuild.formats import load, to_json
+from envbuild.image.venv.run import InstallOptions
+from envbuild.models.standin.folder import Dummy, write_dummy
+from envbuild.paths import cache_root
+from envbuild.probe.events import Checked, Event, SimulatorRan
+from envbuild.probe.listening import announce, parse_event, without_secrets
+from envbuild.probe.plan import Plan, Serve, Target, Trying
+from envbuild.probe.program import program_source
+from envbuild.progress import Progress
+from envbuild.redact import redact
+from envbuild.rules.models.memory import GPUS_IN_A_MACHINE
+from envbuild.sandbox.host import environment_files
+from envbuild.sandbox.run import Sandbox
+from envbuild.service.launch import Launch
+from envbuild.simulator.choice import machine_for, rehearsing, switches_for
+from envbuild.simulator.jobs import jobs_here
+from envbuild.simulator.machine import Machine
+from envbuild.stack.installed import Installed
+from envbuild.trial.data import TrialData, load_trial_data
+from envbuild.trial.environment import cached_environment
+from envbuild.trial.reading import backends, figure
+from envbuild.trial.result import TRIAL_FORMAT, Trial, digest, name_of
+from envbuild.trial.verdict import verdict
+
+TIME_LIMIT = 1800.0
+"""Far above the usual minute, since some models make the engine run nvcc."""
+
+
+@dataclass(frozen=True)
+class _Start:
+    """All that one run is given."""
+
+    launch: Launch
+    machine: Machine
+    dummy: Dummy
+    switches: Sequence[Switch]
+    data: TrialData
+
+    def plan(self, compile_jobs: int) -> Plan:
+        launch = self.launch.with_files(self.dummy.model)
+        runtime, engine = launch.record.runtime, self.data.engine
+        flags = [word for switch in self.switches for word in switch.serve_args]
+        env = {name: value for switch in self.switches for name, value in switch.env.items()}
+        target = Target(
+            str(launch.arch),
+            [*flags, *launch.flags],
+            {"MAX_JOBS": str(compile_jobs), **env, **launch.env},
+            machine=self.machine,
+        )
+        is_own = "tokenizer" not in self.dummy.supplied
+        routes = msgspec.to_builtins([engine.encode, engine.decode]) if is_own else [None, None]
+        trying = Trying(*routes)
+        folder = str(self.dummy.model.folder)
+        serve = Serve(folder, runtime.port, runtime.health, None, True, list(self.dummy.media), trying)
+        return Plan([target], [*runtime.command, *launch.model_args], TIME_LIMIT, serve=serve)
+
+    def basis(self) -> str:
+        files = {path.name: _fingerprint(path) for path in self.dummy.model.folder.iterdir()}
+        plan = json.dumps(dataclasses.asdict(self.plan(1))).replace(str(self.dummy.model.folder), "")
+        plan = redact(plan, [secret.value for secret in self.launch.service.own.secrets])
+        code = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+        return digest(name_of(self.launch), plan, files, self.data, program_source(), code)
+
+
+def _fingerprint(path: Path) -> str | int:
+    """A file of weights holds only zeros."""
+    return (
+        path.stat().st_size
+        if path.suffix == ".safetensors"
+        else hashlib.sha256(path.read_bytes()).hexdigest()
+    )
+
+
+@dataclass(frozen=True)
+class Trials:
+    catalog: Catalog
+    installing: InstallOptions
+    progress: Progress
+    offline: bool = False
+
+    def run(self, launch: Launch, driver: int | None) -> Trial | None:
+        """By default under the stack's oldest driver. None for a CPU, where `verify` serves for real."""
+        if not launch.gpus:
+            return None
+        record, service = launch.record, launch.service
+        machine = machine_for(record, service.gpu, driver, self.catalog, launch.gpus)
+        if machine is None:
+            raise InputError(
+                "bad-gpu",
+                f"The simulator knows no card of {launch.arch}. An overlay's cards.toml can describe one.",
+            )
+        unsettled = Trial(
+            result="inconclusive",
+            model=str(service.model) if service.model.folder is None else service.model.folder.name,
+            stack=record.name,
+            card=machine.name,
+            gpus=launch.gpus,
+            driver=machine.driver,
+        )
+        if record.platform != "x86_64":
+            return replace(unsettled, detail="the simulator runs only x86_64 stacks.")
+        if launch.gpus > GPUS_IN_A_MACHINE:
+            return replace(
+                unsettled, detail=f"the simulator has one machine, with up to {GPUS_IN_A_MACHINE} cards."
+            )
+        data = load_trial_data(record.engine, self.catalog)
+        switches = [
+            *switches_for(record, machine, False, self.catalog),
+            *(switch for switch in data.engine.switch if switch.holds(record.version, launch.arch)),
+        ]
+        with tempfile.TemporaryDirectory(prefix="envbuild-trial-") as scratch:
+            try:
+                needs_weights = not any(switch.makes_weights for switch in switches)
+                dummy = write_dummy(service.model, Path(scratch, "model"), needs_weights, True, self.offline)
+            except SurroundingsError as error:
+                if error.code != "inconclusive":
+                    raise
+                return replace(unsettled, detail=error.message)
+            if launch.lacks_consent and (dummy.brings_code or launch.options.flag("trust")):
+                return replace(unsettled, detail="its own code runs only with --trust-remote-code.")
+            return self._cached(_Start(launch, machine, dummy, switches, data), unsettled, Path(scratch))
+
+    def _cached(self, start: _Start, unsettled: Trial, scratch: Path) -> Trial:
+        basis = start.basis()
+        path = cache_root() / "trials" / f"{basis}.json"
+        with suppress(InputError):  # What is missing or damaged is run again.
+            return load(path, Trial, TRIAL_FORMAT)
+        record = start.launch.record
+        with cached_environment(record, self.installing, self.offline, self.progress) as installed:
+            self.progress.say(f"Trying {record.package} {record.version} on {unsettled.place}")
+            began = time.monotonic()
+            events = list(self._events(start, installed, scratch))
+            trial = replace(unsettled, seconds=round(time.monotonic() - began, 1))
+        ran = next((event for event in events if isinstance(event, SimulatorRan)), None)
+        if ran is None:
+            return replace(trial, detail="the program that runs it was ended, perhaps for lack of memory.")
+        checks = [event for event in events if isinstance(event, Checked)]
+        trial = self._read(trial, start, ran, checks)
+        write_atomic(path.with_suffix(".log"), ran.log)
+        if not (ran.timed_out or any(check.signal for check in checks)):
+            write_atomic(path, to_json(trial := replace(trial, basis=basis)))
+        return trial
+
+    def _events(self, start: _Start, installed: Installed, scratch: Path) -> Iterator[Event]:
+        launch = start.launch
+        # The model's own code must not change what later trials run.
+        runs_code = start.dummy.brings_code and not launch.lacks_consent
+        kept = scratch if runs_code else installed.folder.parent
+        home = kept / "home"
+        (home / ".cache/huggingface/hub").mkdir(parents=True, exist_ok=True)
+        program, plan = scratch / "program.py", scratch / "plan.json"
+        program.write_text(program_source(), encoding="utf-8")
+        plan.write_text(json.dumps(dataclasses.asdict(start.plan(jobs_here()))), "utf-8")
+        toolkit = [installed.host_toolkit] if installed.host_toolkit else []
+        readable = [*environment_files(installed.folder), *toolkit, program, plan, start.dummy.model.folder]
+        variables = installed.environment({"PATH": os.defpath, "HOME": str(home), "USER": "envbuild"})
+        secrets = [secret.value for secret in launch.service.own.secrets]
+        stdio = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+            "encoding": "utf-8",
+            "errors": "replace",
+        }
+        with Sandbox(readable, [home], variables, home).start(
+            [installed.python, "-I", program, plan], **stdio
+        ) as process:
+            for event in filter(None, map(parse_event, process.stdout or ())):
+                event = without_secrets(event, secrets)
+                announce(event, self.progress)
+                yield event
+
+    def _read(self, trial: Trial, start: _Start, ran: SimulatorRan, checks: Sequence[Checked]) -> Trial:
+        result, detail = verdict(ran, checks, start.dummy, start.data.doubts)
+        figures = {name: figure(pattern, ran.log) for name, pattern in start.data.engine.figures.items()}
+        tokens, context = figures.get("tokens"), figures.get("context")
+        limits = [
+            *start.dummy.limits,
+            *(switch.describe() for switch in start.switches),
+            *(f"the simulator refused {call}" for call in ran.trace.limits),
+            *(
+                f"`{check.name}` was not judged: {check.detail}"
+                for check in checks
+                if check.status == "skipped" and result == "started"
+            ),
+        ]
+        return replace(
+            trial,
+            result=result,
+            detail=detail,
+            weight_bytes=figures.get("weights"),
+            kv_cache_bytes=figures.get("cache"),
+            kv_tokens=tokens,
+            max_context=min(context, tokens)
+            if context and tokens and start.data.engine.tokens_bound_context
+            else context,
+            backends=backends(rehearsing(start.launch.record, self.catalog).backends, ran),
+            limits=tuple(limits),
+        )

@@ -1,0 +1,135 @@
+"""From the Launch that the rules chose to one that the engine was seen to start."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envbuild.findings import Finding, Severity
+from envbuild.rules.judge import waive
+from envbuild.rules.models.judge import ModelVerdict
+from envbuild.rules.models.memory import GPUS_IN_A_MACHINE
+from envbuild.service.cases import ModelCases
+from envbuild.service.judge import judge_launch
+from envbuild.service.launch import Launch
+from envbuild.service.plan import plan_launch
+from envbuild.trial.data import Offer, load_trial_data
+from envbuild.trial.result import Trial, read_trials
+
+Ask = Callable[[Launch], Trial | None]
+
+_MOST_STARTS = 6
+
+
+@dataclass(frozen=True)
+class Settled:
+    """`trial` is that of `launch`. `refuted` are the starts before it, on which the engine stopped."""
+
+    launch: Launch
+    trial: Trial | None = None
+    refuted: tuple[Trial, ...] = ()
+
+    def verdict(self, cases: ModelCases) -> ModelVerdict:
+        """What the rules say, and what the engine said. Its figures replace those of the formula."""
+        launch, trial = self.launch, self.trial
+        is_measured = bool(trial and trial.result == "started" and launch.service.gpu.memory_mib)
+        ruled = judge_launch(launch, cases, is_measured)
+        findings = [self._stop(each, "note", "The line avoids that.") for each in self.refuted]
+        if trial and trial.result == "failed":
+            findings = [self._stop(trial, "error", "No flag that envbuild knows of avoids it.")]
+        findings = waive(findings, launch.record.inputs.allow)
+        question, remarks = "Whether the engine starts with the model", []
+        if trial is None:
+            remarks.append(f"{question}: `{'make --try' if launch.gpus else 'verify --model'}` tries that.")
+        elif trial.result == "inconclusive":
+            remarks.append(f"{question}: {trial.detail}")
+        return ModelVerdict((*ruled.findings, *findings), (*remarks, *ruled.not_judged))
+
+    def _stop(self, trial: Trial, severity: Severity, remedy: str) -> Finding:
+        record = self.launch.record
+        message = f"{record.package} {record.version} stopped on {trial.place}: {trial.detail}"
+        return Finding("model-fails", severity, message, remedy, record.package)
+
+
+def settle(launch: Launch, ask: Ask, cases: ModelCases) -> Settled:
+    """Each stop is answered with the first offer that fits it and that has not been tried."""
+    trial = ask(launch)
+    tried, refuted = [launch], []
+    while trial and trial.result == "failed" and len(tried) < _MOST_STARTS:
+        offers = _offers(launch, trial.detail or "", cases)
+        other = next((each for each in offers if all(not _is_same(each, old) for old in tried)), None)
+        if other is None:
+            break
+        refuted.append(trial)
+        tried.append(launch := other)
+        trial = ask(launch)
+    if trial and trial.result == "started" and trial.max_context and launch.service.gpu.memory_mib:
+        launch = replace(launch, max_context=trial.max_context)
+    return Settled(launch, trial, tuple(refuted))
+
+
+def stored(out: Path, driver: int | None) -> Ask:
+    """Answers from the trials that `make --try` left in `out`, and runs nothing.
+
+    What was seen under an older driver holds for a newer one, unless the driver may have been its cause.
+    """
+
+    def ask(launch: Launch) -> Trial | None:
+        trials = read_trials(out, launch)
+        if driver is None:
+            return next(iter(trials), None)
+        older = (trial for trial in trials[::-1] if trial.driver < driver and not trial.depends_on_driver)
+        return next((trial for trial in trials if trial.driver == driver), None) or next(older, None)
+
+    return ask
+
+
+def _is_same(one: Launch, other: Launch) -> bool:
+    return (one.flags, one.env, one.gpus) == (other.flags, other.env, other.gpus)
+
+
+def _offers(launch: Launch, sentence: str, cases: ModelCases) -> Iterator[Launch]:
+    record = launch.record
+    for offer in load_trial_data(record.engine, cases.catalog).engine.offer:
+        found = re.search(offer.error, sentence)
+        if not (found and offer.holds(record.version, launch.arch)):
+            continue
+        if offer.more_gpus:
+            yield from _on_more_gpus(launch, cases)
+        else:
+            yield from _amended(launch, offer, found.groupdict())
+
+
+def _on_more_gpus(launch: Launch, cases: ModelCases) -> Iterator[Launch]:
+    service = launch.service
+    for count in range(launch.gpus + 1, GPUS_IN_A_MACHINE + 1) if service.gpu.count is None else ():
+        wider = plan_launch(replace(service, gpu=replace(service.gpu, count=count)), launch.record, cases)
+        if wider.gpus == count:
+            yield replace(wider, service=service, gpus_needed=count)
+
+
+def _amended(launch: Launch, offer: Offer, groups: dict[str, str]) -> Iterator[Launch]:
+    """What the user has set is theirs, so an offer that would set it again is not taken."""
+    own, added = launch.service.own, list(offer.serve_args)
+    for role, value in offer.options.items():
+        flag = launch.options.flag(role)
+        if flag is None or launch.options.is_in(role, own.serve_args):
+            return
+        added += [flag, value.format_map(groups)]
+    flags = {word for word in added if word.startswith("--")}
+    if flags.isdisjoint(word.partition("=")[0] for word in own.serve_args) and own.env.keys().isdisjoint(
+        offer.env
+    ):
+        chosen = (*_without(launch.chosen, {*flags, *offer.without}), *added)
+        yield replace(launch, chosen=chosen, env={**launch.env, **offer.env})
+
+
+def _without(words: tuple[str, ...], flags: set[str]) -> Iterator[str]:
+    """Each of these flags goes with its values."""
+    is_kept = True
+    for word in words:
+        is_kept = word not in flags if word.startswith("--") else is_kept
+        if is_kept:
+            yield word

@@ -1,0 +1,63 @@
+"""Whether a trial's stop is the engine's own, which a real GPU would give too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from envbuild.logs.failure import Failure, Weight, find_failure
+from envbuild.logs.text import normalise
+from envbuild.models.standin.folder import Dummy
+from envbuild.probe.events import Checked, SimulatorRan
+from envbuild.probe.session import some
+from envbuild.trial.data import Doubt
+from envbuild.trial.reading import downloads, real_fault
+
+Verdict = tuple[Literal["started", "failed", "inconclusive"], str | None]
+
+_LONGEST_SENTENCE = 1200
+_READS_A_MODELS_FILES = re.compile(r"tokeniz|process(?:or|ing)|chat_|renderer|stand_in|dynamic_module")
+"""In the paths of a traceback."""
+_TEMPLATE_FAULT = re.compile(r"(?i)jinja|template")
+
+
+def verdict(ran: SimulatorRan, checks: Sequence[Checked], dummy: Dummy, doubts: Sequence[Doubt]) -> Verdict:
+    stop = next((check for check in checks if check.status == "failed"), None)
+    if fault := real_fault(ran, stop is not None):
+        return "failed", fault
+    if stop is None:
+        return ("started", None) if ran.trace.launched else ("inconclusive", "the server launched no kernel.")
+    if stop.name == "tokenizer" and not stop.log:
+        return "failed", stop.detail
+    if "HTTP 4" in stop.detail:
+        is_template = "chat template" not in dummy.supplied and _TEMPLATE_FAULT.search(stop.detail)
+        return "failed" if is_template else "inconclusive", f"the server started, but {stop.detail}"
+    log = normalise(ran.log)
+    failure = find_failure(log)
+    if failure is None or failure.weight > Weight.FATAL_LINE:
+        limits = f"the simulator does not imitate {some(ran.trace.limits)}; " if ran.trace.limits else ""
+        return "inconclusive", f"{limits}{stop.detail}."
+    sentence = _sentence(failure, log)
+    if reason := next(_reasons_to_doubt(sentence, failure, ran, dummy, doubts), None):
+        return "inconclusive", f"{reason}. The engine said: {sentence}"
+    return "failed", sentence
+
+
+def _sentence(failure: Failure, log: str) -> str:
+    """From the exception's name on, without what the logger put before it."""
+    line = log.splitlines()[failure.number - 1]
+    start = line.find(failure.exception) if failure.exception else 0
+    return line[max(start, 0) :].strip()[:_LONGEST_SENTENCE]
+
+
+def _reasons_to_doubt(
+    sentence: str, failure: Failure, ran: SimulatorRan, dummy: Dummy, doubts: Sequence[Doubt]
+) -> Iterator[str]:
+    if ran.trace.limits:
+        yield f"the simulator does not imitate {some(ran.trace.limits)}"
+    yield from (doubt.reason for doubt in doubts if re.search(doubt.error, sentence))
+    if ran.trace.hosts:
+        yield f"it had no network, and tried to download {some(downloads(ran.trace.hosts, ran.log))}"
+    if dummy.supplied and any(map(_READS_A_MODELS_FILES.search, (*failure.paths, sentence))):
+        yield f"the model came without its own {', '.join(dummy.supplied)}"

@@ -1,0 +1,48 @@
+"""`make --try` with the real engines. Each stack takes about 10 GB of the cache."""
+
+import json
+import shutil
+
+import pytest
+
+from envbuild import api
+from envbuild.models.fetch import fetch_model
+from envbuild.models.ref import PINNED_EXAMPLE
+from envbuild.progress import SILENT
+from tests.support.cli import envbuild
+from tests.support.models import model_folder
+
+pytestmark = pytest.mark.large
+
+
+def tried(model, out, gpu="H100", **options):
+    return api.make([gpu], **{"driver": "570", **options}, model=model, try_model=True, out=out)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "lmdeploy"])
+def test_a_real_model_starts_and_its_tokenizer_is_checked(tmp_path, engine):
+    arguments = ("make", "--gpu", "H100", "--driver", "570", "--engine", engine, "--model", PINNED_EXAMPLE)
+    trial = envbuild(*arguments, "--try", "--json", "--out", tmp_path, timeout=3600).json["model"]["trial"]
+    assert trial["result"] == "started", trial["detail"]
+    assert not [limit for limit in trial["limits"] if "tokenizer" in limit]
+    again = envbuild(*arguments, "--try", "--json", "--out", tmp_path / "other")
+    assert again.json["model"]["trial"] == trial and "Trying" not in again.stderr
+
+
+def test_the_cache_is_what_the_whole_model_leaves(tmp_path):
+    plan = tried(model_folder(tmp_path / "m", "Qwen3-8B-FP8"), tmp_path).model
+    trial = plan.trial
+    assert trial.weight_bytes == pytest.approx(plan.model.weight_bytes, rel=0.03)
+    assert trial.kv_cache_bytes / trial.kv_tokens == pytest.approx(plan.model.kv_bytes_per_token, rel=0.01)
+    assert 55 << 30 < trial.weight_bytes + trial.kv_cache_bytes < 79 << 30
+
+
+def test_a_broken_chat_template_is_the_models_failure(tmp_path):
+    folder = shutil.copytree(fetch_model(PINNED_EXAMPLE, SILENT).folder, tmp_path / "m")
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    settings["chat_template"] = "{{ raise_exception('this template takes no user') }}"
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    version = api.make(["H100"], driver="570", write=False).stack.record.version
+    with pytest.raises(api.NoSoundStack, match="takes no user") as refusal:
+        tried(folder, tmp_path, engine=f"vllm=={version}")
+    assert refusal.value.code == "model-fails"

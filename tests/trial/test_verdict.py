@@ -1,0 +1,99 @@
+"""Whose fault a stop is. The logs are written for these tests, in the shape that engines give them."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from envbuild.probe.events import Checked, SimulatorRan
+from envbuild.simulator.trace import Fault, Launched, Trace
+from envbuild.trial.data import load_trial_data
+from envbuild.trial.reading import figure
+from envbuild.trial.verdict import verdict
+
+LAUNCHED = [Launched("engine/_C.so", ["kernel"], 0)]
+DIED = Checked("health", "failed", "the server exited with code 1")
+
+
+def traceback(exception, file="engine/layers/linear.py"):
+    lines = [
+        "Traceback (most recent call last):",
+        f'  File "/venv/{file}", line 7, in apply',
+        "    raise error",
+        exception,
+        "Traceback (most recent call last):",
+        '  File "/venv/engine/server.py", line 9, in wait',
+        "RuntimeError: Engine core initialization failed. See root cause above.",
+    ]
+    return "".join(f"(EngineCore pid=7) ERROR 12-31 06:52:06 [core.py:1] {line}\n" for line in lines)
+
+
+@pytest.fixture
+def judge(catalog):
+    def judged(log="", stop=DIED, supplied=(), **trace):
+        ran = SimulatorRan("sm_90", Trace(**{"launched": LAUNCHED, **trace}), log, None, 1.0, False)
+        doubts = load_trial_data("vllm", catalog).doubts
+        return verdict(ran, [stop] if stop else [], SimpleNamespace(supplied=supplied), doubts)
+
+    return judged
+
+
+def test_a_start_needs_an_answer_and_a_kernel(judge):
+    assert judge(stop=None) == ("started", None)
+    assert judge(stop=None, launched=[])[0] == "inconclusive"
+
+
+def test_a_failure_has_the_engines_own_sentence(judge):
+    assert judge(traceback("RuntimeError: No such kernel on SM120")) == (
+        "failed",
+        "RuntimeError: No such kernel on SM120",
+    )
+
+
+def test_a_refused_launch_fails_even_if_the_server_answers(judge):
+    result, detail = judge(
+        stop=None, refused=[Fault("engine/_C.so", "gemm", "no kernel image", "only sm_80")]
+    )
+    assert result == "failed" and "gemm" in detail
+
+
+@pytest.mark.parametrize(
+    ("log", "circumstances", "reason"),
+    [
+        (traceback("RuntimeError: CUDA error"), {"limits": ["cuGetExportTable"]}, "does not imitate"),
+        (traceback("IndexError: list index out of range"), {}, "compute nothing"),
+        (traceback("ValueError: the scale is NaN"), {}, "compute nothing"),
+        (traceback("ValueError: no vocabulary"), {"hosts": ["files.example"]}, "files.example"),
+        (
+            traceback("TypeError: no size", "engine/processing.py"),
+            {"supplied": ["processor"]},
+            "own processor",
+        ),
+        ("", {}, "exited with code 1"),
+    ],
+)
+def test_a_stop_that_a_real_gpu_need_not_give_is_inconclusive(judge, log, circumstances, reason):
+    result, detail = judge(log, **circumstances)
+    assert result == "inconclusive" and reason in detail
+
+
+def test_the_models_own_files_can_fail_it(judge):
+    assert judge(traceback("TypeError: no size", "engine/processing.py"))[0] == "failed"
+    refused = Checked(
+        "whole-request", "failed", "/v1/chat/completions answered HTTP 400: jinja2 TemplateError"
+    )
+    assert judge(stop=refused)[0] == "failed"
+    assert judge(stop=refused, supplied=["chat template"])[0] == "inconclusive"
+    assert judge(stop=Checked("tokenizer", "failed", "its tokenizer writes 'aĠb'")) == (
+        "failed",
+        "its tokenizer writes 'aĠb'",
+    )
+
+
+def test_figures_are_the_last_that_were_logged_and_their_parts_add_up():
+    log = "K: 1.00 GB, V: 1.00 GB\nK: 1.50 GB, V: 0.50 GiB\n12,288 tokens"
+    assert figure(r"K: ([\d.]+ GB), V: ([\d.]+ Gi?B)", log) == 2 << 30
+    assert (figure(r"([\d,]+) tokens", log), figure("(absent)", log), figure(None, log)) == (
+        12288,
+        None,
+        None,
+    )

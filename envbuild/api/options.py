@@ -40,7 +40,7 @@ class Start(ServerCheck, total=False):
 class Pod(TypedDict, total=False):
     cpus: Annotated[int | None, pod("--cpus N", "CPUs for each server.")]
     memory: Annotated[int | None, pod("--memory GIB", "Host memory for each server.")]
-    model_claim: Annotated[Text, pod("--model-claim NAME", "A volume claim that holds the model.")]
+    model_claim: Annotated[Text, pod("--model-claim NAME", "A volume claim; --model is then a path on it.")]
     env_secret: Annotated[Text, pod("--env-secret NAME", "A Secret of variables, such as HF_TOKEN.")]
     pull_secret: Annotated[Text, pod("--pull-secret NAME", "A Secret with the registry's login.")]
     runtime_class: Annotated[Text, pod("--runtime-class NAME", "Where NVIDIA's is not the default.")]

@@ -173,8 +173,8 @@ def measure(steps: Steps) -> dict[str, float]:
 
 def model(with_graphs: bool) -> dict[str, Any]:
     """A Llama of four layers. After each step: torch's figures, and what is taken outside its allocator."""
-    import torch
-    import transformers
+    import torch  # type: ignore[import-not-found]
+    import transformers  # type: ignore[import-not-found]
 
     figures: dict[str, Any] = {}
 

@@ -27,7 +27,10 @@ class Multiprocessor(Model, frozen=True):
 
 
 class Card(Model, frozen=True):
-    """`name` is as in gpus.toml, and `reported` is what the driver calls the card."""
+    """`name` is as in gpus.toml, and `reported` is what the driver calls the card.
+
+    `memory_mib` is nvidia-smi's figure. Engines go by CUDA's, `cuda_memory_mib`, which is lower.
+    """
 
     name: str
     arch: str
@@ -35,9 +38,18 @@ class Card(Model, frozen=True):
     memory_mib: Positive
     multiprocessors: Positive
     l2_kib: Positive
+    cuda_memory_mib: Positive | None = None
 
     def __post_init__(self) -> None:
         Arch.named(self.arch)
+        if (self.cuda_memory_mib or 0) > self.memory_mib:
+            raise ValueError("`cuda_memory_mib` is more than `memory_mib`")
+
+    def cuda_memory_of(self, memory_mib: int) -> int:
+        """CUDA's total for this card in that size. With no figure, a guess that is too low on known cards."""
+        if self.cuda_memory_mib and memory_mib == self.memory_mib:
+            return self.cuda_memory_mib
+        return max(memory_mib - 450 - memory_mib // 256, memory_mib // 2)
 
 
 class CardFile(Model, frozen=True):
@@ -59,8 +71,10 @@ class CardTable:
         return self._multiprocessors.get(arch)
 
     def nearest(self, gpu: Gpu) -> Card | None:
-        """The card itself, else the first one of its architecture."""
-        for name in (gpu.label, gpu.name):
-            if name in self._cards:
-                return self._cards[name]
+        """The card itself, else the one that it is an edition of, else the first of its architecture."""
+        words = gpu.label.split()
+        for length in range(len(words), 0, -1):
+            card = self._cards.get(" ".join(words[:length]))
+            if card and Arch.named(card.arch) == gpu.arch:
+                return card
         return next((card for card in self._cards.values() if Arch.named(card.arch) == gpu.arch), None)

@@ -22,6 +22,8 @@ class _Mention:
     count: int | None = None
     size: Word | None = None
     editions: list[str] = field(default_factory=list)
+    form: str = ""
+    """An edition of this card alone, such as PCIe. Any other edition says more."""
 
 
 class LeftOver(Exception):
@@ -41,6 +43,7 @@ class GpuReader:
         self._cards, self._editions, self._archs = cards, editions, archs
         self._groups = [group for file in files for group in file.gpu]
         self._memory = {name_words(name): sizes for file in files for name, sizes in file.memory.items()}
+        self._spellings = {name_words(name): name for file in files for name in file.memory}
         self._descriptions = [pattern for file in files for pattern in file.descriptions]
 
     def read(self, text: str) -> list[Gpu]:
@@ -102,6 +105,9 @@ class GpuReader:
             if name in self._editions:
                 mention.editions.append(self._editions[name])
                 return len(name)
+            if sold_as := self._spellings.get((*name_words(mention.gpu.label), *name)):
+                mention.form = sold_as.removeprefix(mention.gpu.label).strip()
+                return len(name)
         generations = [g.generation for g in self._groups if Arch.named(g.arch) == mention.gpu.arch]
         return int(word.text in name_words(" ".join(generations)))
 
@@ -111,7 +117,7 @@ class GpuReader:
         )
 
     def _sized(self, mention: _Mention) -> Gpu:
-        gpu = replace(mention.gpu, edition=" ".join(mention.editions), count=mention.count)
+        gpu = replace(mention.gpu, edition=" ".join(mention.editions) or mention.form, count=mention.count)
         sold = self._memory.get(name_words(gpu.label), ())
         sizes = dict((size.gb, size.mib) if isinstance(size, Size) else (size, size << 10) for size in sold)
         if mention.size is None:

@@ -21,6 +21,8 @@ from envbuild.hardware.arch import Arch
 from envbuild.stack.record import Record
 
 EVIDENCE_FORMAT = 1
+SIMULATOR = 1
+"""The simulator's version. It rises when an engine could see a difference. A test ties it to the sources."""
 Result = Literal["rehearsed", "inconclusive", "failed", "built"]
 """Only a stack that the simulator cannot run is `built`: its image's files are those of its lock."""
 
@@ -92,6 +94,7 @@ def setup_digest(record: Record, gpu: str | None, catalog: Catalog) -> str:
         engine, support, arch = catalog.engines.get(record.engine), record.archs[gpu], Arch.named(gpu)
         data = engine.rehearsal if engine else Rehearsing()
         parts = [
+            SIMULATOR,
             [support.min_driver, support.serve_args, support.env, support.libraries],
             [record.runtime.model_args, record.runtime.smoke_args],
             [[switch.serve_args, switch.env] for switch in data.switches(record.version, arch)],

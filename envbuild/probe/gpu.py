@@ -23,15 +23,15 @@ _SQUARE = b"""
 .address_size 64
 .visible .entry square(.param .u64 place) {
     .reg .u64 address;
-    .reg .u32 number;
+    .reg .f32 number;
     ld.param.u64 address, [place];
-    ld.u32 number, [address];
-    mul.lo.u32 number, number, number;
-    st.u32 [address], number;
+    ld.f32 number, [address];
+    mul.rn.f32 number, number, number;
+    st.f32 [address], number;
     ret;
 }
 """
-"""PTX that every supported driver compiles for every supported GPU."""
+"""PTX that every supported driver compiles for every supported GPU. The simulator computes with no floats."""
 
 SHAPES = ((1, 576, 1536), (33, 1000, 257), (512, 2048, 2048), (64, 14688, 1536), (2, 1024, 18432))
 """(m, k, n). cuBLAS 12.1 divides by zero on an H20 for the last two."""
@@ -96,8 +96,8 @@ def read_devices() -> dict[str, Any]:
 def _computes(call: Callable[..., None], device: ctypes.c_int) -> bool:
     """Whether a kernel really squares a number. Anything can answer questions about a card."""
     context, module, kernel, place = (ctypes.c_void_p() for _ in range(4))
-    asked = random.randrange(2, 1 << 15)
-    number = ctypes.c_uint32(asked)
+    asked = random.randrange(2, 1 << 12)
+    number = ctypes.c_float(asked)
     size = ctypes.c_size_t(ctypes.sizeof(number))
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
     call("cuCtxSetCurrent", context)

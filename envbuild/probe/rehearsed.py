@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from envbuild.probe.session import Failed, Session
 from envbuild.probe.tokens import compare_tokenizer
 from envbuild.simulator.build import CannotBuild, Simulator, build
 from envbuild.simulator.machine import Machine
+from envbuild.simulator.stepping import Stepping
 from envbuild.simulator.trace import Trace, read_trace
 
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 30
@@ -42,16 +43,19 @@ def simulated(machine: Machine) -> Iterator[Simulator]:
 def check_rehearsed(plan: Plan, serve: Serve, target: Target, session: Session) -> None:
     assert target.machine is not None
     started = time.monotonic()
-    log, startup = "", None
+    log, startup, stuck = "", None, False
     try:
         with simulated(target.machine) as simulator:
             # The hub is not set offline, so that what the engine would fetch from it shows.
             env = {**NO_TELEMETRY, **target.env, **simulator.env({**os.environ, **target.env})}
             with ExitStack() as cleanup:
                 if server := start_server(plan, serve, target, serve.model, env, session, cleanup):
-                    startup = _question(server, serve, target, session)
-                    log = server.log()
+                    stepping = Stepping(simulator.trace)
+                    startup = _question(server, stepping, serve, target, session)
+                    log, stuck = server.log(), stepping.noticed
             trace = read_trace(simulator.trace, installed.site_packages())
+            if stuck:
+                trace.limits.append("a kernel whose result the engine waits for")
     except CannotBuild as error:
         trace = Trace(limits=[f"the stand-ins did not build: {error}"])
         session.check("start", _not_started, [target.arch])
@@ -64,24 +68,31 @@ def _not_started() -> str:
     raise Failed("there is no simulated GPU to start on")
 
 
-def _question(server: OwnServer, serve: Serve, target: Target, session: Session) -> float | None:
+def _question(
+    server: OwnServer, stepping: Stepping, serve: Serve, target: Target, session: Session
+) -> float | None:
     """Returns the seconds that the server took to become healthy."""
     checks = ServerChecks(server, session, target.arch)
     talk = Counting(checks.client, session, ON_GPU, serve.model)
+    server.why_stuck = stepping.in_vain
+
+    def ask(name: str, action: Callable[[], str]) -> bool:
+        stepping.restart()
+        return checks.run(name, action)
+
     with _signs_of_life(server, session):
         startup = checks.health()
-        checks.run("model-list", lambda: talk.model_list(must_be_listed=False))
-        if not checks.run("whole-request", talk.whole):
+        ask("model-list", lambda: talk.model_list(must_be_listed=False))
+        if not ask("whole-request", talk.whole):
             session.blocked = session.blocked or "the first request failed"
         if serve.trying:
-            checks.run(
-                "tokenizer", partial(compare_tokenizer, checks.client, serve.trying, serve.model, talk.model)
-            )
+            ask("tokenizer", partial(compare_tokenizer, checks.client, serve.trying, serve.model, talk.model))
         else:
-            checks.run("streaming", talk.streamed)
-            checks.run("concurrent", talk.several)
+            ask("streaming", talk.streamed)
+            ask("concurrent", talk.several)
         for kind in serve.media:
-            checks.run(kind, partial(talk.with_media, kind))
+            ask(kind, partial(talk.with_media, kind))
+        stepping.restart()
         checks.alive()
     return startup
 

@@ -75,10 +75,14 @@ class OwnServer(Server):
         self._poll = f'"GET {serve.health} '
         self._listens = False
         self._last_log = ("", self.started)
+        self.why_stuck: Callable[[bool], str | None] = lambda _listens: None
+        """Asked while the server is waited for, and told whether it listens yet."""
 
     def watch(self) -> None:
         if self._process.wait(0) is not None:
             raise Broken("the server is gone")
+        if why := self.why_stuck(self._listens):
+            raise Stalled(why)
         # A server whose worker thread has died keeps listening, and would be waited for in vain.
         log = self.log()
         if log != self._last_log[0] or not self._listens:

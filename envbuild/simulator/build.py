@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ SOURCES = Path(__file__).parent
 _CORE = "libenvbuild-simulator.so"
 _DRIVER_HEADERS = ("cudaTypedefs.h", "cudaProfilerTypedefs.h")
 _REPLACED = ("libcudart", "libcublas", "libcublasLt", "libnccl")
+_CUTE_RUNTIME = "libcute_dsl_runtime.so"
 
 
 class CannotBuild(Exception):
@@ -45,6 +47,7 @@ class Simulator:
             "PATH": self.driver,
             "LD_AUDIT": self.folder / "redirect.so",
             "LD_PRELOAD": self.folder / "watch.so",
+            "PYTHONPATH": self.folder / "python",
         }
         return {name: f"{path}:{env[name]}" if env.get(name) else str(path) for name, path in first.items()}
 
@@ -60,12 +63,16 @@ def build(machine: Machine, site: Path, folder: Path, compiler: Sequence[str]) -
     runtimes = sorted(name for name in originals if name.startswith("libcudart."))
     if not runtimes:
         raise CannotBuild(f"no CUDA runtime wheel in {site} supplies the headers")
+    # Its wheels may have a copy for each CUDA major. They differ in what is replaced.
+    cute = max(site.glob(f"nvidia_cutlass_dsl/**/lib/{_CUTE_RUNTIME}"), default=None)
+    replaced = [*originals, *([_CUTE_RUNTIME] if cute else [])]
     simulator = Simulator(folder)
     builder = _Builder(simulator, compiler, _headers_of(originals[runtimes[-1]]))
     simulator.driver.mkdir(parents=True)
     (folder / "card.h").write_text(generate.card_header(machine, simulator.trace))
     (folder / "engine_kernels.h").write_text(generate.kernels_header(machine.host_kernels))
-    (folder / "replaced.h").write_text(generate.replaced_header(folder / name for name in originals))
+    (folder / "replaced.h").write_text(generate.replaced_header(folder / name for name in replaced))
+    _install_plug_in(folder / "python")
     builder.core()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         steps = [
@@ -76,7 +83,19 @@ def build(machine: Machine, site: Path, folder: Path, compiler: Sequence[str]) -
         ]
         for step in steps:
             step.result()
+    if cute:
+        builder.cute_runtime(cute, folder / runtimes[-1])
     return simulator
+
+
+def _install_plug_in(folder: Path) -> None:
+    """torch loads what any distribution on the path declares in the group `torch.backends`."""
+    name = "envbuild_operators"
+    about = folder / f"{name}-0.dist-info"
+    about.mkdir(parents=True)
+    (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 0\n")
+    (about / "entry_points.txt").write_text(f"[torch.backends]\n{name} = {name}:load\n")
+    shutil.copy(SOURCES / "operators.py", folder / f"{name}.py")
 
 
 def _headers_of(library: Path) -> Path:
@@ -130,7 +149,7 @@ class _Builder:
 
     def core(self) -> None:
         sources = sorted(SOURCES.glob("core/*.c"))
-        self._compile(self._folder / _CORE, "-O1", "-shared", f"-Wl,-soname,{_CORE},-z,nodelete", *sources)
+        self._compile(self._folder / _CORE, "-O2", "-shared", f"-Wl,-soname,{_CORE},-z,nodelete", *sources)
 
     def hooks(self) -> None:
         self._compile(self._folder / "redirect.so", "-shared", SOURCES / "hooks/redirect.c")
@@ -160,6 +179,20 @@ class _Builder:
             flags=[f"-DLIBRARY_VERSION={_library_version(original)}"],
             headers=_headers_of(original),
         )
+
+    def cute_runtime(self, original: Path, runtime: Path) -> None:
+        output, real, rest = (self._folder / f"{_CUTE_RUNTIME}{suffix}" for suffix in ("", ".real", ".c"))
+        targets = [runtime, self._driver / "libcuda.so.1"]
+        available = {name for target in targets for name in _functions(target, "--dynamic")}
+        forwarded = [name for name in _functions(original, "--dynamic") if name.startswith("_cu")]
+        rest.write_text(generate.forwarding_functions(forwarded, available))
+        # Linked to the real library itself, the stand-in would ask for it by the name that they share.
+        self._compile(real, "-shared", "-xc", os.devnull)
+        link = f"-Wl,-soname,{_CUTE_RUNTIME},--no-as-needed,-Bsymbolic,-z,nodelete"
+        source = SOURCES / "standins/libcute_dsl_runtime.c"
+        self._compile(output, "-shared", link, source, rest, *targets, real, *self._with_core)
+        real.unlink()
+        real.symlink_to(original)
 
     def _library(
         self,

@@ -64,10 +64,14 @@ def machine_for(
     bridged = through_compat(record, gpu, driver)
     release = next(r for r in reversed(catalog.cuda.releases) if r.driver <= bridged)
     kernels = [k for k in rehearsing(record, catalog).kernel if k.holds(record.version, gpu.arch)]
+    # An overlay may have a copy of the entries for torch's kernels, whose work operators.py does now.
+    kernels = [kernel for kernel in kernels if "sim_torch_" not in kernel.code]
+    memory_mib = _memory_mib(gpu, card, catalog)
     return Machine(
         name=card.reported,
         arch=gpu.arch.number,
-        memory=_memory_mib(gpu, card, catalog) << 20,
+        memory=memory_mib << 20,
+        cuda_memory=card.cuda_memory_of(memory_mib) << 20,
         multiprocessors=card.multiprocessors,
         l2_cache=card.l2_kib << 10,
         shared_per_multiprocessor=multiprocessor.shared_kib << 10,
@@ -85,7 +89,7 @@ def machine_for(
 
 
 def _memory_mib(gpu: Gpu, card: Card, catalog: Catalog) -> int:
-    """The size that was named with the card, if one was."""
+    """The size that was named with the card, if one was. A card with no entry keeps its own size."""
     plain = catalog.gpus.parse(gpu.label)
     is_named = (gpu.memory_mib, gpu.larger_gb) != (plain.memory_mib, plain.larger_gb)
-    return gpu.memory_mib if is_named and gpu.memory_mib else card.memory_mib
+    return gpu.memory_mib if gpu.memory_mib and (is_named or card.name != gpu.label) else card.memory_mib

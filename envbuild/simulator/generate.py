@@ -15,7 +15,7 @@ HARMLESS = {
         Ctx(Synchronize|SetLimit|SetCacheConfig) | DevicePrimaryCtx(Release|SetFlags)
         | (Stream|Event)(Destroy|Query) | EventSynchronize | (Module|Library)Unload | FuncLoad
         | (Func|Kernel)SetCacheConfig | Mem(Map|Unmap|SetAccess) | TensorMap(Encode\w+|ReplaceAddress)
-        | Profiler(Start|Stop)
+        | Profiler(Start|Stop) | Logs(Register|Unregister)Callback
     )(_v\d)?""",
     "libcudart": r"""__cuda(Register(FatBinaryEnd|Var|HostVar|UnifiedTable)|UnregisterFatBinary) | cuda(
         Device(Synchronize|SetLimit|SetCacheConfig|SetMemPool) | (Stream|Event)(Destroy|Query)
@@ -34,9 +34,8 @@ HARMLESS = {
 }
 """Functions that answer nothing, so that success is all there is to imitate. Any other is refused."""
 
-_KEPT_BY_THE_DRIVER = 616 << 20
-"""NVML counts these bytes and CUDA does not. Measured on an H200."""
 _FIRST_WITH_PER_THREAD_STREAMS = 7000
+_REFUSE = "int refuse(const char *call, const void *caller);\n"
 _PER_THREAD = re.compile(r"_pt(sz|ds)$")
 
 
@@ -53,7 +52,7 @@ def card_header(machine: Machine, trace: Path) -> str:
         "CARD_COUNT": machine.count,
         "CARD_ARCH": machine.arch,
         "CARD_INSTALLED_MEMORY": f"{machine.memory}LL",
-        "CARD_MEMORY": f"{machine.memory - _KEPT_BY_THE_DRIVER}LL",
+        "CARD_MEMORY": f"{machine.cuda_memory}LL",
         "CARD_MULTIPROCESSORS": machine.multiprocessors,
         "CARD_L2_CACHE": machine.l2_cache,
         "CARD_SHARED_PER_MULTIPROCESSOR": machine.shared_per_multiprocessor,
@@ -123,7 +122,7 @@ def entry_point_table(entry_points: Mapping[str, tuple[str, int]]) -> str:
 def remaining_functions(library: str, exports: Collection[str], written: Collection[str]) -> tuple[str, str]:
     """C for each export that `written` lacks, and a linker script for those that are another's alias."""
     harmless = re.compile(HARMLESS[library], re.VERBOSE)
-    source, aliases = ["int refuse(const char *call, const void *caller);\n"], []
+    source, aliases = [_REFUSE], []
     for symbol in sorted(set(exports) - set(written)):
         plain = _PER_THREAD.sub("", symbol)
         if plain != symbol and plain in exports:
@@ -131,10 +130,28 @@ def remaining_functions(library: str, exports: Collection[str], written: Collect
         elif harmless.fullmatch(symbol):
             source.append(f"int {symbol}(void) {{ return 0; }}\n")
         else:
-            source.append(
-                f'int {symbol}(void) {{ return refuse("{symbol}", __builtin_return_address(0)); }}\n'
-            )
+            source.append(_refusing(symbol))
     return "".join(source), "".join(aliases)
+
+
+def forwarding_functions(exports: Iterable[str], available: Collection[str]) -> str:
+    """C that makes each export, such as _cudaMalloc, another name for the stand-in's function."""
+    source = []
+    for symbol in exports:
+        # The runtime's own cudaLaunchKernelEx is a C++ template, and a few functions have revisions.
+        names = [symbol[1:] + suffix for suffix in ("C", "_v2", "")]
+        if target := next((name for name in names if name in available), None):
+            source.append(
+                f"int {target}(void);\nstatic int (*find{symbol}(void))(void) {{ return {target}; }}\n"
+                f'int {symbol}(void) __attribute__((ifunc("find{symbol}")));\n'
+            )
+        else:
+            source.append(_refusing(symbol))
+    return _REFUSE + "".join(source)
+
+
+def _refusing(symbol: str) -> str:
+    return f'int {symbol}(void) {{ return refuse("{symbol}", __builtin_return_address(0)); }}\n'
 
 
 def version_script(exports: Mapping[str, str]) -> str:

@@ -15,12 +15,16 @@ class HostKernel:
 
 @dataclass(frozen=True)
 class Machine:
-    """Sizes are in bytes. `cuda` and `ptx` are the newest versions that the driver knows."""
+    """Sizes are in bytes. `cuda` and `ptx` are the newest versions that the driver knows.
+
+    `memory` is what NVML counts, and `cuda_memory` what CUDA does.
+    """
 
     name: str
     arch: int
     memory: int
     multiprocessors: int
+    cuda_memory: int
     l2_cache: int
     shared_per_multiprocessor: int
     shared_per_block: int

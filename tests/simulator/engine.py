@@ -34,5 +34,7 @@ os.environ["LD_LIBRARY_PATH"] += f":{here.parent}/nvidia/cu13/lib"
 result = subprocess.check_output([program, *arguments], text=True).strip()
 if result != "cudaSuccess":
     sys.exit(f"RuntimeError: {result}")
+if os.environ.get("FAULT") == "hang":
+    subprocess.Popen([program, "steps", str(10**9)])
 os.environ.setdefault("FAULT", "no-stop")
 runpy.run_path(str(here / "server.py"), run_name="__main__")

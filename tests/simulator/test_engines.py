@@ -41,8 +41,7 @@ def test_a_shipped_engine_is_rehearsed(rehearse, gpu, make):
     assert (run.code, run.json["level"]) == (0, "rehearsed"), run.stderr
     (rehearsal,) = run.json["rehearsals"]
     assert "not seen" not in rehearsal["backends"].values()
-    # The switch that transformers is rehearsed with makes it look at the hub.
-    assert rehearsal["downloads"] == (["huggingface.co"] if "transformers" in make else [])
+    assert rehearsal["downloads"] == []
 
 
 def test_flash_attentions_ptx_is_too_new_for_driver_580(rehearse):

@@ -94,6 +94,12 @@ def test_an_engine_is_rehearsed_and_what_it_compiled_is_kept(rehearse, tmp_path)
     assert run.json["rehearsals"][0]["compiled"] == []
 
 
+def test_an_engine_that_steps_and_never_answers_is_inconclusive(rehearse):
+    run = rehearse("--json", "--env", "FAULT=hang")
+    assert (run.code, run.json["error"]["code"]) == (3, "inconclusive")
+    assert "without producing the tokens of a reply" in run.stderr
+
+
 def test_a_driver_below_the_minimum_is_tried(rehearse):
     run = rehearse("--driver", "580")
     assert run.code == 1

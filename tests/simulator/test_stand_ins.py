@@ -17,7 +17,7 @@ from envbuild.simulator import generate
 from envbuild.simulator.build import CannotBuild, build
 from envbuild.simulator.machine import HostKernel
 from envbuild.simulator.trace import RUN_TIME
-from tests.simulator import cases
+from tests.simulator import cases, instructions
 from tests.simulator.conftest import STRICT
 from tests.support.serving import install_wheels, needs_gcc
 
@@ -164,15 +164,7 @@ def test_the_simulator_does_not_pass_for_a_gpu(on):
 
 def test_under_the_sanitizers_with_kernels_on_the_host(on, machine, toolkit, programs, tmp_path):
     h100 = machine("H200", 580)
-    h100.host_kernels.extend(
-        [
-            HostKernel("^_Z7add_one", "ARG(int *, 0)[0] += 1;"),
-            HostKernel("torch_add", "sim_torch_add(launch, true);"),
-            HostKernel("torch_cumsum", "sim_torch_cumsum(launch);"),
-            HostKernel("torch_narrow", "sim_torch_narrow(launch);"),
-            HostKernel("torch_cat", "sim_torch_cat(launch);"),
-        ]
-    )
+    h100.host_kernels.append(HostKernel("^_Z7add_one", "ARG(int *, 0)[0] += 1;"))
     flags = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     simulator = build(h100, toolkit, tmp_path, [*STRICT, *flags])
     env = {
@@ -185,8 +177,9 @@ def test_under_the_sanitizers_with_kernels_on_the_host(on, machine, toolkit, pro
     for case in cases.CASES:
         assert cases.run(programs, case, env) == plain.run(case)
     assert cases.run(programs, "sm_90 copy 3", env) == "44, cudaSuccess"
-    assert cases.run(programs, "sm_90 offsets", env) == "0 5 25 32, cudaSuccess"
-    assert plain.run("sm_90 offsets") == "0 0 0 0, cudaSuccess"
+    computing = [sys.executable, instructions.__file__]
+    expected = subprocess.check_output(computing, env={**os.environ, **plain.env})
+    assert subprocess.check_output(computing, env=env) == expected
 
 
 @pytest.mark.parametrize("version", ["12.1.*", "12.8.*"])

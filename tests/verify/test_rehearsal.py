@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -148,7 +149,7 @@ def test_what_a_later_rehearsal_takes_away(rehearse):
 
 def test_the_machine_is_the_named_card_or_its_architectures_first(catalog):
     def simulated(name):
-        return machine_for(RECORD, catalog.gpus.parse(name), None, catalog)
+        return machine_for(RECORD, catalog.gpus.parse(name), 580, catalog)
 
     assert (simulated("H20").multiprocessors, simulated("H20").cuda, simulated("H20").ptx) == (
         78,
@@ -157,6 +158,20 @@ def test_the_machine_is_the_named_card_or_its_architectures_first(catalog):
     )
     assert simulated("H800") == simulated("sm_90") == simulated("H100")
     assert [simulated(name).memory >> 30 for name in ("H100", "H100 40GB")] == [79, 40]
+    assert [simulated(name).memory >> 30 for name in ("A10", "A40", "H100 NVL")] == [22, 44, 93]
+    editions = ("H100 80GB PCIe", "H100 NVL PCIe", "A100 PCIe", "RTX PRO 6000 Blackwell Server")
+    assert [simulated(name).multiprocessors for name in editions] == [114, 132, 108, 188]
+    assert simulated("L4").cuda_memory == 22518 << 20
+
+
+def test_a_guess_at_cudas_total_errs_on_the_safe_side(catalog):
+    cards = [
+        card for gpu in catalog.gpus.cards if (card := catalog.cards.nearest(gpu)) and card.cuda_memory_mib
+    ]
+    assert cards
+    for card in cards:
+        guess = msgspec.structs.replace(card, cuda_memory_mib=None).cuda_memory_of(card.memory_mib)
+        assert 0.98 * card.cuda_memory_mib < guess <= card.cuda_memory_mib, card.name
 
 
 def test_every_gpu_of_the_matrix_can_be_simulated(catalog):
@@ -165,6 +180,20 @@ def test_every_gpu_of_the_matrix_can_be_simulated(catalog):
         card = catalog.cards.nearest(catalog.gpus.of_arch(arch))
         assert catalog.gpus.parse(card.name).arch == catalog.gpus.parse(card.reported).arch == arch
         assert catalog.cards.multiprocessor(arch)
+
+
+def test_an_overlays_rules_for_torchs_kernels_are_passed_over(catalog, tmp_path):
+    rules = "".join(
+        f'[[rehearsal.kernel]]\npattern = "{name}"\ncode = "{code}"\n'
+        for name, code in (("scan", "sim_torch_cumsum(launch);"), ("own", "ARG(int *, 0)[0]++;"))
+    )
+    engine = (
+        f'format = 1\nname = "{RECORD.engine}"\npackage = "p"\noldest = "0"\n[[serve]]\ncommand = ["p"]\n'
+    )
+    (tmp_path / "engines").mkdir()
+    (tmp_path / f"engines/{RECORD.engine}.toml").write_text(engine + rules)
+    own = load_catalog([tmp_path])
+    assert [k.pattern for k in machine_for(RECORD, own.gpus.parse("H100"), None, own).host_kernels] == ["own"]
 
 
 def test_an_overlay_describes_a_card(catalog, tmp_path):

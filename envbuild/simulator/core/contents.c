@@ -1,12 +1,14 @@
-/* What device memory holds, given that kernels write nothing.
+/* What device memory holds, given that most kernels write nothing.
  *
- * A kernel's result should read as zeros, which are a valid token, index and length. Memory from the
+ * Such a kernel's result should read as zeros, which are a valid token, index and length. Memory from the
  * stream-ordered allocator does so by itself, because each allocation is new. torch reuses its blocks
- * unseen, so a result there would read as whatever an earlier tensor held. Such memory therefore keeps
- * only what was written lately.
+ * unseen, so a result there would read as whatever an earlier tensor held. operators.py clears them. In a
+ * process that does not have it, such memory keeps only what was written lately.
  */
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "simulator.h"
 
@@ -21,6 +23,31 @@ static struct write {
     const char *start;
     size_t size, launches;
 } writes[256];
+
+static bool keeps_all;
+static _Thread_local int frozen;
+
+void sim_keep_contents(void) { keeps_all = true; }
+int sim_freeze_contents(int change) { return frozen += change; }
+
+/* Writes nothing that is zero already, since a page costs memory only once it is written. */
+static void clear_bytes(char *start, size_t size)
+{
+    if (size && (*start || memcmp(start, start + 1, size - 1)))
+        memset(start, 0, size);
+}
+
+void sim_clear(void *start, size_t size)
+{
+    size_t page = getpagesize(), head = -(uintptr_t)start % page, pages = 0;
+    if (size > head + page && sim_on_device(sim_block_at(start).kind)) {
+        pages = (size - head) / page * page;
+        madvise((char *)start + head, pages, MADV_DONTNEED);
+    }
+    head = pages ? head : 0;
+    clear_bytes(start, head);
+    clear_bytes((char *)start + head + pages, size - head - pages);
+}
 
 void sim_age_contents(size_t count)
 {
@@ -58,6 +85,18 @@ static size_t written_lately(const char *start, size_t size)
     return most;
 }
 
+/* An engine reads a result after each step. stepping.py follows these lines. */
+static void note_read(void)
+{
+    static size_t reads, launches_before;
+    pthread_mutex_lock(&lock);
+    bool tells = launches != launches_before && ++reads % 100 == 0;
+    launches_before = launches;
+    pthread_mutex_unlock(&lock);
+    if (tells)
+        sim_trace("stepped\t%d", getpid());
+}
+
 static bool overruns(struct block block, const char *start, size_t size)
 {
     return sim_on_device(block.kind) && size > (size_t)(block.start + block.size - start);
@@ -70,9 +109,15 @@ int sim_copy(void *to, const void *from, size_t size, struct stream *stream)
     struct block target = sim_block_at(to), source = sim_block_at(from);
     if (!to || !from || overruns(target, to, size) || overruns(source, from, size))
         return INVALID_VALUE;
-    if (sim_on_device(target.kind) && size > KEPT_BYTES)
+    if (sim_on_device(target.kind) && (frozen || size > KEPT_BYTES))
         return OK;
-    size_t unknown = sim_on_device(source.kind) && source.kind != POOLED ? size - written_lately(from, size) : 0;
+    if (sim_on_device(source.kind) && !sim_on_device(target.kind))
+        note_read();
+    size_t unknown = 0;
+    if (sim_on_device(source.kind) && frozen)
+        unknown = size;
+    else if (sim_on_device(source.kind) && source.kind != POOLED && !keeps_all)
+        unknown = size - written_lately(from, size);
     memmove((char *)to + unknown, (const char *)from + unknown, size - unknown);
     memset(to, 0, unknown);
     if (sim_on_device(target.kind))
@@ -99,7 +144,7 @@ int sim_fill(void *to, const void *value, size_t value_size, size_t count, struc
     struct block target = sim_block_at(to);
     if (target.kind == PAGEABLE || overruns(target, to, size))
         return INVALID_VALUE;
-    if (sim_on_device(target.kind) && size > KEPT_BYTES)
+    if (sim_on_device(target.kind) && (frozen || size > KEPT_BYTES))
         return OK;
     for (size_t at = 0; at < size; at += value_size)
         memcpy((char *)to + at, value, value_size);

@@ -179,6 +179,27 @@ static void read_ptx(struct fit *fit, const char *text)
         fit->error = INVALID_PTX;
 }
 
+char *sim_ptx_of(const void *image)
+{
+    uint32_t magic = ((const struct container *)image)->magic;
+    if (!is_cubin(image))
+        return magic == WRAPPER_MAGIC || magic == FATBIN_MAGIC ? NULL : strdup(image);
+    const char *cubin = image;
+    Elf64_Ehdr header;
+    memcpy(&header, cubin, sizeof header);
+    const char *names = cubin + section(cubin, &header, header.e_shstrndx).sh_offset;
+    for (size_t i = 0; i < header.e_shnum; i++) {
+        Elf64_Shdr lines = section(cubin, &header, i);
+        if (strcmp(names + lines.sh_name, ".nv_debug_ptx_txt"))
+            continue;
+        char *text = calloc(1, lines.sh_size + 1);
+        for (size_t at = 0; at < lines.sh_size; at++)
+            text[at] = cubin[lines.sh_offset + at] ?: '\n';
+        return text;
+    }
+    return NULL;
+}
+
 struct fit sim_fit(const void *image)
 {
     struct fit fit = {.error = NO_KERNEL_IMAGE};

@@ -1,4 +1,4 @@
-/* A launch runs nothing. It is refused where a real GPU would refuse it, and with the same error. */
+/* A launch is refused where a real GPU would refuse it, and with the same error. Few are carried out. */
 #include <cuda.h>
 #include <limits.h>
 #include <stdio.h>
@@ -49,6 +49,18 @@ static int check_limits(const struct launch *launch, int bad_shape)
     return OK;
 }
 
+static void carry_out(const struct launch *launch)
+{
+    struct kernel *kernel = launch->kernel;
+    if (kernel->on_host)
+        kernel->on_host(launch);
+    else if (!kernel->program || !sim_run_ptx(kernel->program, launch))
+        return;
+    if (!kernel->ran)
+        sim_trace("on-host\t%.1500s", kernel->name);
+    kernel->ran = true;
+}
+
 int sim_launch(const struct launch *launch, int bad_shape)
 {
     struct kernel *kernel = launch->kernel;
@@ -57,17 +69,16 @@ int sim_launch(const struct launch *launch, int bad_shape)
         return error;
     if (!kernel->launched) {
         kernel->on_host = sim_host_kernel(kernel->name);
+        kernel->program = kernel->module->ptx ? sim_read_ptx(kernel->module->ptx, kernel->name) : NULL;
         kernel->launched = true;
         sim_trace("launched\t%s\t%.1500s\t%s", kernel->module->library, kernel->name,
                   kernel->module->fit.from_ptx ? "ptx" : "cubin");
-        if (kernel->on_host)
-            sim_trace("on-host\t%.1500s", kernel->name);
     }
     if (sim_captured(launch->stream))
         return OK;
     sim_age_contents(1);
-    if (kernel->on_host && launch->args)
-        kernel->on_host(launch);
+    if (launch->args)
+        carry_out(launch);
     return OK;
 }
 

@@ -119,6 +119,7 @@ int sim_load_module(struct module **loaded, const void *image, const void *calle
     module->fit = fit;
     module->library = ""; /* Its code came from a run-time compiler or a file, and not from a library. */
     module->listed = sim_list_kernels(image, add_listed, module);
+    module->ptx = sim_ptx_of(image);
     return OK;
 }
 

@@ -105,6 +105,11 @@ int sim_copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch
 int sim_fill(void *to, const void *value, size_t value_size, size_t count, struct stream *stream);
 /* Tells that `count` kernels would have run. */
 void sim_age_contents(size_t count);
+/* These three are for operators.py. After the first, device memory keeps what is written to it. */
+void sim_keep_contents(void);
+/* While the sum of this thread's changes is positive, its copies and fills leave the device alone. Gives the sum. */
+int sim_freeze_contents(int change);
+void sim_clear(void *start, size_t size);
 
 /* ---- device_code.c */
 
@@ -119,6 +124,8 @@ struct fit {
 struct fit sim_fit(const void *image);
 /* Calls `each` with the name of every kernel. False if `image` is not a plain cubin. */
 bool sim_list_kernels(const void *image, void (*each)(void *context, const char *name), void *context);
+/* A copy of the PTX that `image` is, or that a cubin keeps with its line numbers, as Triton's do. Else null. */
+char *sim_ptx_of(const void *image);
 
 /* ---- modules.c */
 
@@ -132,6 +139,7 @@ struct module {
     bool listed; /* Whether `kernels` has all that the image holds. */
     struct kernel *kernels;
     unsigned kernel_count;
+    const char *ptx;
 };
 
 struct launch;
@@ -143,8 +151,9 @@ struct kernel {
     struct module *module;
     struct kernel *next;
     int shared_limit;
-    bool launched;
+    bool launched, ran;
     host_kernel *on_host;
+    const struct program *program;
     struct kernel *copy; /* The same kernel in another fatbin, which may be for other GPUs. */
 };
 
@@ -178,23 +187,19 @@ int sim_kernel_attribute(struct kernel *kernel, int attribute, int *value);
 int sim_set_kernel_attribute(struct kernel *kernel, int attribute, int value);
 int sim_blocks_per_multiprocessor(struct kernel *kernel, int threads, size_t shared, int *blocks);
 
-/* ---- host_kernels.c: the few kernels whose results steer an engine, and which run on the host. */
+/* ---- ptx_read.c and ptx_run.c: small integer kernels, whose results may steer an engine, run on the host. */
+
+/* Null if the kernel is not of that kind. */
+struct program *sim_read_ptx(const char *text, const char *kernel);
+/* Whether the launch was carried out to its end. */
+bool sim_run_ptx(const struct program *program, const struct launch *launch);
+
+/* ---- host_kernels.c: the engine's data may have C for a steering kernel that exists only as machine code. */
 
 host_kernel *sim_host_kernel(const char *name);
 
 /* A kernel's argument by its position. */
 #define ARG(type, index) (*(type *)launch->args[index])
-
-/* ---- torch_integers.c: host kernels that an engine's data may name. */
-
-/* a + alpha * b in 64 bits. `casts` tells unrolled_elementwise_kernel from the vectorized one. */
-void sim_torch_add(const struct launch *launch, bool casts);
-/* CUB's DeviceScanKernel in 64 bits. */
-void sim_torch_cumsum(const struct launch *launch);
-/* A copy from 64 bits to 32. */
-void sim_torch_narrow(const struct launch *launch);
-/* torch.cat of vectors of 32-bit numbers. */
-void sim_torch_cat(const struct launch *launch);
 
 /* ---- streams.c */
 

@@ -280,6 +280,16 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
     return sim_wait_for_event(sim_stream(stream), (struct event *)event);
 }
 
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
+{
+    return sim_begin_capture(sim_stream(stream));
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    return sim_end_capture(sim_stream(stream), (struct graph **)graph);
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
     return ANSWER(status,
@@ -389,6 +399,11 @@ CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function, const 
             blocks = attribute->value.clusterDim.x * attribute->value.clusterDim.y * attribute->value.clusterDim.z;
     }
     return blocks ? ANSWER(clusters, CARD_MULTIPROCESSORS / blocks) : INVALID_VALUE;
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int *blocks, CUfunction function, const CUlaunchConfig *config)
+{
+    return CARD_ARCH >= 90 ? ANSWER(blocks, 8) : NOT_SUPPORTED; /* The size that all such cards have. */
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,

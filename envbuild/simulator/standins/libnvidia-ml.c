@@ -70,6 +70,8 @@ int nvmlDeviceGetMemoryInfo(device card, struct memory *memory)
 
 /* As in a container, which sees no process by its own number. */
 int nvmlDeviceGetComputeRunningProcesses_v3(device card, unsigned *count, void *processes) { return ANSWER(count, 0); }
+int nvmlDeviceGetComputeRunningProcesses_v2(device card, unsigned *count, void *processes) { return ANSWER(count, 0); }
+int nvmlDeviceGetComputeRunningProcesses(device card, unsigned *count, void *processes) { return ANSWER(count, 0); }
 
 /* Confidential computing is off, which is 0 in each field after the settings' version. */
 int nvmlSystemGetConfComputeState(unsigned state[3]) { return memset(state, 0, 3 * sizeof *state), SUCCESS; }

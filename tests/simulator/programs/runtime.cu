@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <unistd.h>
 
 __global__ void add_one(int *numbers) { numbers[0] += 1; }
 
@@ -40,32 +41,6 @@ static void capture(int *numbers, bool waits)
     printf("%zu nodes, ", nodes);
     check(cudaGraphInstantiate(&executable, graph));
     check(cudaGraphLaunch(executable, stream));
-}
-
-// With the arguments of torch's kernels.
-struct Tensors { void *each[3]; };
-struct Types { char each[2]; };
-__global__ void torch_add(int, long, Tensors, char, char, Types, Types) {}
-__global__ void torch_cumsum(const long *, long *, char, int, char, char, unsigned) {}
-__global__ void torch_narrow(int, char, Tensors, char, char, Types, Types) {}
-struct Inputs { const int *each[128]; unsigned offset[128], length[128]; };
-__global__ void torch_cat(int *, Inputs) {}
-
-// offsets[1:] = cumsum(lengths - cached), and then cat([offsets, [padded]])
-static void print_offsets(int *memory)
-{
-    const char INT = 3, LONG = 4;
-    long lengths[] = {7, 30}, *wide = (long *)(memory + 128);
-    int cached[] = {2, 10}, padded = 32, offsets[4], *narrow = memory + 64;
-    check(cudaMemcpy(wide, lengths, sizeof lengths, cudaMemcpyHostToDevice));
-    check(cudaMemcpy(narrow, cached, sizeof cached, cudaMemcpyHostToDevice));
-    torch_add<<<1, 1>>>(2, -1, {{wide + 8, wide, narrow}}, 0, 0, {{LONG, INT}}, {{LONG}});
-    torch_cumsum<<<1, 1>>>(wide + 8, wide + 16, 0, 0, 0, 0, 2);
-    torch_narrow<<<1, 1>>>(2, 0, {{memory + 1, wide + 16}}, 0, 0, {{LONG}}, {{INT}});
-    check(cudaMemcpy(memory + 16, &padded, sizeof padded, cudaMemcpyHostToDevice));
-    torch_cat<<<dim3(1, 2), 1>>>(memory + 32, {{memory, memory + 16}, {0, 3}, {3, 1}});
-    check(cudaMemcpy(offsets, memory + 32, sizeof offsets, cudaMemcpyDeviceToHost));
-    printf("%d %d %d %d, ", offsets[0], offsets[1], offsets[2], offsets[3]);
 }
 
 int main(int count, char **words)
@@ -114,8 +89,13 @@ int main(int count, char **words)
         check(cudaMemcpy(&number, numbers, sizeof number, cudaMemcpyDeviceToHost));
         printf("%d, ", number);
     }
-    if (action == "offsets")
-        print_offsets(numbers);
+    for (long i = 0; i < size && (action == "steps" || action == "reads"); i++) {
+        if (action == "steps") {
+            add_one<<<1, 1>>>(numbers);
+            usleep(100);
+        }
+        check(cudaMemcpy(&number, numbers, sizeof number, cudaMemcpyDeviceToHost));
+    }
     if (action == "array") {
         cudaArray_t array;
         cudaChannelFormatDesc format = {32, 0, 0, 0, cudaChannelFormatKindFloat};

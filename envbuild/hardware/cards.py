@@ -49,7 +49,11 @@ class Card(Model, frozen=True):
         """CUDA's total for this card in that size. With no figure, a guess that is too low on known cards."""
         if self.cuda_memory_mib and memory_mib == self.memory_mib:
             return self.cuda_memory_mib
-        return max(memory_mib - 450 - memory_mib // 256, memory_mib // 2)
+        return _guessed_cuda_memory(memory_mib)
+
+
+def _guessed_cuda_memory(memory_mib: int) -> int:
+    return max(memory_mib - 450 - memory_mib // 256, memory_mib // 2)
 
 
 class CardFile(Model, frozen=True):
@@ -69,6 +73,11 @@ class CardTable:
 
     def multiprocessor(self, arch: Arch) -> Multiprocessor | None:
         return self._multiprocessors.get(arch)
+
+    def cuda_memory_mib(self, gpu: Gpu) -> int:
+        """CUDA's total; 0 if the GPU's memory is unknown."""
+        card, shown = self.nearest(gpu), gpu.memory_mib or 0
+        return card.cuda_memory_of(shown) if card else _guessed_cuda_memory(shown)
 
     def nearest(self, gpu: Gpu) -> Card | None:
         """The card itself, else the one that it is an edition of, else the first of its architecture."""

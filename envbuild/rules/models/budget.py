@@ -14,13 +14,6 @@ from envbuild.models.description import HALF_BYTES, ModelDescription, Shape
 from envbuild.models.size import stored_bits
 
 _MIB = 1 << 20
-_DRIVER_MIB = 448
-
-
-def cuda_total(gpu: Gpu) -> int:
-    """The driver keeps a part of what nvidia-smi shows: a fixed amount, and tables for the rest."""
-    shown = gpu.memory_mib or 0
-    return max(shown - _DRIVER_MIB - shown // 256, 0) * _MIB
 
 
 def serving_on(serving: Serving, version: str, gpu: Gpu) -> Serving:

@@ -13,7 +13,7 @@ from envbuild.hardware.arch import Arch
 from envbuild.hardware.gpus import Gpu
 from envbuild.models.description import ModelDescription
 from envbuild.models.knowledge import ModelKnowledge
-from envbuild.rules.models.budget import Budget, cuda_total, serving_on, with_flags
+from envbuild.rules.models.budget import Budget, serving_on, with_flags
 from envbuild.rules.models.case import ModelCase, Remark
 from envbuild.rules.models.kernels import kernel_remarks
 from envbuild.rules.models.memory import MemoryRule, Placement
@@ -79,7 +79,7 @@ def budget_of(case: ModelCase, gpu: Gpu, tight: Tight | None = None) -> Budget:
         stated = {"memory_share": tight.memory_share, "reserve_mib": tight.reserve_mib}
         serving = msgspec.structs.replace(serving, **{k: v for k, v in stated.items() if v is not None})
     flags = (*(tight.serve_args if tight else ()), *case.subject.serve_args)
-    total = cuda_total(gpu)
+    total = case.knowledge.catalog.cards.cuda_memory_mib(gpu) << 20
     return Budget(as_loaded(case, gpu.arch), with_flags(serving, case.options, flags), total)
 
 

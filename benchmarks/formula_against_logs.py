@@ -14,8 +14,10 @@ import csv
 import re
 import statistics
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import load_catalog
 from envbuild.models.load import load_model

@@ -8,10 +8,11 @@ from __future__ import annotations
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.redact import logins_in, secrets_in
@@ -59,11 +60,13 @@ _ODD_TOKEN = re.compile(
 """Kingfisher passes a key that was cut short, and a token whose length or letters are not quite right."""
 
 
-@dataclass(frozen=True)
-class Secret:
+class Secret(Struct, frozen=True):
     holder: str
     """The variable or flag that has it."""
-    value: str = field(repr=False)
+    value: str
+
+    def __repr__(self) -> str:
+        return f"Secret({self.holder!r}, ...)"
 
 
 def find_secrets(env: Mapping[str, str], args: Sequence[str] = (), model: str | None = None) -> list[Secret]:

@@ -73,6 +73,22 @@ def test_a_package_imports_only_from_the_rows_above_it():
     assert not backwards
 
 
+def test_only_code_that_runs_without_envbuild_has_dataclasses():
+    """Everywhere else a record is a Struct, which is quicker to define."""
+    sources = {
+        path.relative_to(ROOT / "envbuild").as_posix(): path for path in (ROOT / "envbuild").rglob("*.py")
+    }
+    others = [name for name, path in sources.items() if "@dataclass" in path.read_text()]
+    assert [name for name in others if not name.startswith(("probe/", "simulator/", "hardware/arch"))] == []
+
+
+def test_the_rules_read_no_file():
+    for path in (ROOT / "envbuild/rules").rglob("*.py"):
+        assert not re.search(
+            r"\b(open|load|read_all|read_text|read_bytes|read_history)\(", path.read_text()
+        ), path
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_an_example_the_common_options_and_docs(name):
     command = typer.main.get_command(build_app()).commands[name]

@@ -27,6 +27,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import requests
 import typer
 import yaml
@@ -34,7 +35,6 @@ import yaml
 from envbuild import api
 from envbuild.catalog.catalog import load_catalog
 from envbuild.cli.app import build_app
-from envbuild.formats import Model
 from envbuild.image.bases import pin_digest
 from envbuild.matrix.evidence import EVIDENCE_FORMAT, Evidence, setup_digest, write_evidence
 from envbuild.paths import shipped_root
@@ -150,7 +150,7 @@ def _fields(path: str, hint: Any, depth: int) -> Iterator[str]:
         yield from _fields(path, inner, depth)
     if depth == 0 or typing.get_origin(hint) or not isinstance(hint, type):
         return
-    if not (dataclasses.is_dataclass(hint) or issubclass(hint, Model)):
+    if not (dataclasses.is_dataclass(hint) or issubclass(hint, msgspec.Struct)):
         return
     properties = {name: None for name, value in inspect.getmembers(hint) if isinstance(value, property)}
     for name, inner in {**typing.get_type_hints(hint), **properties}.items():

@@ -1,6 +1,6 @@
 """`audit`."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from envbuild.api import options as asked
 from envbuild.api.keywords import Unpack, spelled_out

@@ -1,8 +1,9 @@
 """`matrix`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from envbuild.api.groups import Gpus
 from envbuild.api.keywords import Unpack, filled, spelled_out
@@ -13,8 +14,7 @@ from envbuild.matrix.query import Query
 from envbuild.stack.report import read_reports
 
 
-@dataclass(frozen=True)
-class Cells:
+class Cells(Struct, frozen=True):
     cells: tuple[Cell, ...]
     derived: str | None
     """The day of the matrix's last change."""

@@ -1,6 +1,6 @@
 """`export`."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from envbuild.api.keywords import Unpack, filled, spelled_out
 from envbuild.api.options import Export

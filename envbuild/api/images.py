@@ -1,6 +1,6 @@
 """`build` and `publish`."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from envbuild.api.groups import General
 from envbuild.api.keywords import Unpack, changed, filled, spelled_out

@@ -1,7 +1,9 @@
 """`make --build` and `make --verify`: what becomes of a stack once it is written."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.api import groups
 from envbuild.api.fleets import make_each
@@ -17,8 +19,7 @@ from envbuild.make.outcome import Outcome
 from envbuild.verify.options import VerifyOptions, parse_options
 
 
-@dataclass(frozen=True)
-class MadeImage:
+class MadeImage(Struct, frozen=True):
     outcome: Outcome
     built: BuildOutcome
     verified: Verified | None = None

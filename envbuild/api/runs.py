@@ -1,9 +1,10 @@
 """A command's step, run on one stack or on every stack of the fleet file."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from envbuild.api.groups import General
 from envbuild.api.keywords import filled
@@ -25,15 +26,14 @@ AnyStack = Outcome | Stack | str | Path
 """What `make` returned, its `stack`, a name, or a record's path."""
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """A stack, and where its wheels are. In a fleet, also the machines that the plan gave it."""
 
     stack: Stack
     sources: Sources
     archs: Sequence[Arch] = ()
     demands: Sequence[Demand] = ()
-    fleet_folder: Path = field(default_factory=Path)
+    fleet_folder: Path = Path()
 
     def gpus(self, named: Sequence[str]) -> tuple[str, ...]:
         return tuple(named or map(str, self.archs))
@@ -42,8 +42,7 @@ class Subject:
 Step = Callable[[Subject], R]
 
 
-@dataclass(frozen=True)
-class StackRun(Generic[R]):
+class StackRun(Struct, Generic[R], frozen=True):
     """What became of one entry of the fleet's plan: a result, or else an error."""
 
     planned: Planned
@@ -51,8 +50,7 @@ class StackRun(Generic[R]):
     error: EnvbuildError | None = None
 
 
-@dataclass(frozen=True)
-class FleetRun(Generic[R]):
+class FleetRun(Struct, Generic[R], frozen=True):
     runs: tuple[StackRun[R], ...]
 
     @property

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from envbuild.api import groups
 from envbuild.api.keywords import Unpack, filled, only, spelled_out

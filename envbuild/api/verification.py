@@ -1,7 +1,9 @@
 """`verify` and `job`, in each of their forms."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.api.groups import General
 from envbuild.api.keywords import Unpack, filled, spelled_out
@@ -30,22 +32,19 @@ from envbuild.verify.reports import write_report
 from envbuild.verify.verdict import refuse_failures, require_level
 
 
-@dataclass(frozen=True)
-class Verified:
+class Verified(Struct, frozen=True):
     """A report, and the file that holds it."""
 
     report: Report
     path: Path
 
 
-@dataclass(frozen=True)
-class VerifiedServer:
+class VerifiedServer(Struct, frozen=True):
     report: servers.ServerReport
     path: Path
 
 
-@dataclass(frozen=True)
-class Jobs:
+class Jobs(Struct, frozen=True):
     """`image` has the digest. `files` and the shell lines that run them, `steps`, are by architecture."""
 
     stack: str

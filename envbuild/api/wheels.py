@@ -1,7 +1,8 @@
 """`download`."""
 
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.api.keywords import Unpack, spelled_out
 from envbuild.api.options import Download
@@ -10,8 +11,7 @@ from envbuild.image import wheelhouse
 from envbuild.progress import Progress
 
 
-@dataclass(frozen=True)
-class Downloaded:
+class Downloaded(Struct, frozen=True):
     stack: str
     folder: Path
     wheels: tuple[Path, ...]

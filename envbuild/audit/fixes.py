@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
@@ -22,8 +22,7 @@ from envbuild.stack.record import Record
 from envbuild.stack.serves import serves
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     """The fix on one machine. `runs` is None where that was not judged."""
 
     gpu: str

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from packaging.version import Version
 
 from envbuild.audit.osv import Entry
@@ -13,8 +13,7 @@ from envbuild.audit.osv import Entry
 _LONGEST_SUMMARY = 160
 
 
-@dataclass(frozen=True)
-class Flaw:
+class Flaw(Struct, frozen=True):
     """The records of one flaw that affect a package's `version`. One with a summary comes first."""
 
     package: str

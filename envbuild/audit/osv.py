@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgspec
+from msgspec import Struct
 from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -147,8 +147,7 @@ class Entry(_Part, frozen=True):
                 yield name, affected
 
 
-@dataclass(frozen=True)
-class Matches:
+class Matches(Struct, frozen=True):
     """For each package, the records that affect its release. `date` is how recent the database is."""
 
     entries: Mapping[str, tuple[Entry, ...]]

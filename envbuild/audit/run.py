@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from packaging.version import Version
 
 from envbuild.audit.fixes import FixJudge, Verdict
@@ -29,8 +29,7 @@ _BEYOND_THE_LOCK = (
 )
 
 
-@dataclass(frozen=True)
-class AuditOptions:
+class AuditOptions(Struct, frozen=True):
     """With no `targets`, fixes are judged on every machine that runs the stack."""
 
     targets: tuple[Target, ...] = ()
@@ -38,8 +37,7 @@ class AuditOptions:
     resolving: MakeOptions | None = None
 
 
-@dataclass(frozen=True)
-class Vulnerability:
+class Vulnerability(Struct, frozen=True):
     """`fix_runs` is whether the fix runs on every one of `machines`; None if that is not known."""
 
     id: str
@@ -53,8 +51,7 @@ class Vulnerability:
     machines: tuple[Verdict, ...] = ()
 
 
-@dataclass(frozen=True)
-class Audit:
+class Audit(Struct, frozen=True):
     """`vulnerabilities` leaves out the `ignored` ones. `unused_ignores` matched nothing."""
 
     stack: str

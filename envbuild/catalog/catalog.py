@@ -1,11 +1,11 @@
 """Loads the shipped data files, then each overlay on top of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.advisory import Advisory
@@ -73,8 +73,7 @@ class DriverApi(Model, frozen=True):
     since: dict[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
-class Catalog:
+class Catalog(Struct, frozen=True, dict=True):
     """All written data. `folders` are the matrices folders it came from, the shipped one first."""
 
     folders: tuple[Path, ...]

@@ -1,10 +1,10 @@
 """`envbuild audit`: known vulnerabilities of a stack's wheels."""
 
 from collections import defaultdict
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import typer
+from msgspec.structs import asdict
 
 from envbuild import api
 from envbuild.api.keywords import Unpack

@@ -1,10 +1,10 @@
 """envbuild cache"""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 from typer import Argument, Option
 
 from envbuild import api

@@ -1,10 +1,10 @@
 """envbuild inspect"""
 
 from collections import Counter
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from envbuild import api

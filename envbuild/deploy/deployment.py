@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from envbuild.deploy.pods import Cluster
 from envbuild.image.chosen import ChosenImage
 from envbuild.service.launch import Launch
 
 
-@dataclass(frozen=True)
-class Deployment:
+class Deployment(Struct, frozen=True):
     """Clients connect to `port`."""
 
     name: str
@@ -22,8 +21,7 @@ class Deployment:
     """That of the stack, or the later one that the model's kernels need. 0 on a CPU."""
 
 
-@dataclass(frozen=True)
-class Rendered:
+class Rendered(Struct, frozen=True):
     """A file's text, and the shell lines that start it. `{file}` in those stands for its path."""
 
     text: str

@@ -6,10 +6,10 @@ import dataclasses
 import hashlib
 import json
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
@@ -45,8 +45,7 @@ _CHECKS = "/envbuild"
 _SECONDS_TO_SCHEDULE_AND_PULL = 3600
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """A pushed image. `reference` has the digest, so the pod can run no other."""
 
     reference: str
@@ -116,11 +115,11 @@ def _files(
 ) -> tuple[dict[str, str], int]:
     """The program with its plan, and the number of cards that the server takes."""
     model = model_in_pod(options.model, cluster)
-    options = dataclasses.replace(options, model=str(model) if model else None)
+    options = replace(options, model=str(model) if model else None)
     planner = Planner(record, options, candidate.image_id, candidate.entry_point, catalog, out)
     is_read = model and not cluster.model_claim and options.require != "loaded"
     described = try_to_describe(model)[0] if model and is_read else None
-    launch = planner.launch(gpu if model else dataclasses.replace(gpu, count=None), described)
+    launch = planner.launch(gpu if model else replace(gpu, count=None), described)
     machine = _simulated(launch, options, catalog)
     plan = dataclasses.asdict(_plan(planner, launch, model or PINNED_EXAMPLE, machine, cluster))
     outline = machine and dataclasses.replace(machine, driver_api={}, host_kernels=[])
@@ -177,7 +176,7 @@ def write_job(
     refuse_secrets(find_secrets(options.own.env, options.own.serve_args, options.model), "Use --env-secret.")
     gpu = smallest_card(arch, catalog.gpus.parse_all(options.gpus), cluster, catalog)
     files, gpus = _files(record, gpu, candidate, options, cluster, out, catalog)
-    sized = dataclasses.replace(cluster, gpu_count=max(gpus, 1))
+    sized = replace(cluster, gpu_count=max(gpus, 1))
     documents = _documents(record, arch, candidate.reference, files, options, sized)
     path = out / "jobs" / f"{documents[0]['metadata']['name']}.yaml"
     write_atomic(path, to_yaml(documents))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError
@@ -31,8 +32,7 @@ _REQUESTED_CPUS, _MOST_CPUS = 2, 8
 _REQUESTED_GIB, _MOST_GIB = 8, 32
 
 
-@dataclass(frozen=True)
-class Cluster:
+class Cluster(Struct, frozen=True):
     """The size of a pod, and the names of things in the user's cluster. `memory` is in GiB."""
 
     gpu_count: int | None = None

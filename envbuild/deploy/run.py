@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.deploy import apptainer, compose, kubernetes
@@ -42,17 +43,15 @@ _SERVICE_NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 _HIGHEST_PORT = 65535
 
 
-@dataclass(frozen=True)
-class ExportOptions:
-    own: OwnSetup = field(default_factory=OwnSetup)
-    cluster: Cluster = field(default_factory=Cluster)
+class ExportOptions(Struct, frozen=True):
+    own: OwnSetup = OwnSetup()
+    cluster: Cluster = Cluster()
     name: str | None = None
     port: int | None = None
     force: bool = False
 
 
-@dataclass(frozen=True)
-class Wish:
+class Wish(Struct, frozen=True):
     """A model as the user wrote it, and its cards. With none, those that the image was published for."""
 
     model: str | None

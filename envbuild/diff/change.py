@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.hardware.arch import Arch
 from envbuild.image.direct.plan import wheel_groups
@@ -16,8 +17,7 @@ from envbuild.stack.record import Applied, Record, Support
 from envbuild.stack.serves import either
 
 
-@dataclass(frozen=True)
-class Changed:
+class Changed(Struct, frozen=True):
     """One named value on each side; None where that side has none."""
 
     name: str
@@ -25,26 +25,22 @@ class Changed:
     new: str | None
 
 
-@dataclass(frozen=True)
-class Names:
+class Names(Struct, frozen=True):
     gained: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Archs(Names):
+class Archs(Names, frozen=True):
     drivers: tuple[Changed, ...] = ()
     """The drivers of each architecture that both cover, where they differ."""
 
 
-@dataclass(frozen=True)
-class Advisories:
+class Advisories(Struct, frozen=True):
     added: tuple[Applied, ...] = ()
     removed: tuple[Applied, ...] = ()
 
 
-@dataclass(frozen=True)
-class Pull:
+class Pull(Struct, frozen=True):
     """The wheels' bytes in the direct builder's layers that a node with the old image lacks, and in all."""
 
     size: int
@@ -53,8 +49,7 @@ class Pull:
     whole: int
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     """`download_size` counts the wheels that only the new stack has. `models` is None if it is unknown."""
 
     old: Record

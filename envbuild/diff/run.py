@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.diff.change import Change, compare
@@ -20,8 +21,7 @@ from envbuild.stack.serves import serves
 from envbuild.stack.store import open_stack, stacks_in
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(Struct, frozen=True):
     """`added` stacks follow no old one, and no new one follows those in `removed`."""
 
     changes: tuple[Change, ...]
@@ -49,8 +49,7 @@ def diff(old: Record | list[Record], new: Record | list[Record], catalog: Catalo
     )
 
 
-@dataclass(frozen=True)
-class Upgrade:
+class Upgrade(Struct, frozen=True):
     """`superseded` are the earlier stack's files, unless it keeps its name or a fleet uses it. They stay."""
 
     change: Change

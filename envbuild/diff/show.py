@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
+
+from msgspec.structs import asdict
 
 from envbuild.diff.change import Change, Changed, Names
 from envbuild.diff.run import Difference, Upgrade

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.doctor.readers import commands, engines, logs, pins, prose, ranges, reports, smi, tables
@@ -34,8 +35,7 @@ _SNIPPET = 3
 """With fewer claims than this, a block is more likely typed or quoted than a tool's whole output."""
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Struct, frozen=True):
     """`post` counts the replies in a pasted thread that come before the block."""
 
     claims: Sequence[Claim]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.doctor.environment import Environment
@@ -19,15 +19,14 @@ _DECISIVE = ("torch", "triton", "cuda-toolkit", "nvidia-cublas*", "nvidia-cudnn-
 """With the engines' own, the packages whose binaries are judged: worth a download, and a word if unread."""
 
 
-@dataclass(frozen=True)
-class Builds:
+class Builds(Struct, frozen=True):
     """The packages of an environment, with Facts for those whose build is known."""
 
     versions: Mapping[str, str]
     wheels: Mapping[str, Facts]
-    pinned_by: Mapping[str, str] = field(default_factory=dict)
+    pinned_by: Mapping[str, str] = {}
     """For each package that another pins exactly, at the version that is there: that other."""
-    unread: Mapping[str, str] = field(default_factory=dict)
+    unread: Mapping[str, str] = {}
     """Why a package that matters has no Facts."""
     complete: bool = False
     system_libraries: frozenset[str] | None = None
@@ -89,7 +88,7 @@ def _with_its_torch(kernels: Facts, releases: Sequence[Facts]) -> Facts:
     torches = {torch_pin(release) for release in releases if any(map(pin.match, release.requires))} - {None}
     if torch_pin(kernels) or len(torches) != 1:
         return kernels
-    return structs.replace(kernels, requires=(*kernels.requires, f"torch=={torches.pop()}"))
+    return replace(kernels, requires=(*kernels.requires, f"torch=={torches.pop()}"))
 
 
 def _extras(name: str, version: str, catalog: Catalog) -> list[str]:

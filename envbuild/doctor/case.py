@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.engine import Engine
@@ -19,8 +20,7 @@ from envbuild.models.description import ModelDescription
 from envbuild.models.knowledge import ModelKnowledge
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True, dict=True):
     environment: Environment
     builds: Builds
     engines: Sequence[Engine]
@@ -67,8 +67,7 @@ class Case:
         return f"{package} {self.builds.versions.get(package, '')}".strip()
 
 
-@dataclass(frozen=True)
-class Cure:
+class Cure(Struct, frozen=True):
     """What a sound stack must also have to be free of one error. With nothing, being sound is enough."""
 
     requirements: tuple[str, ...] = ()
@@ -77,8 +76,7 @@ class Cure:
     engine_range: str = ""
 
 
-@dataclass(frozen=True)
-class Advised:
+class Advised(Struct, frozen=True):
     """A finding, and its cure: None if no stack removes it."""
 
     finding: Finding

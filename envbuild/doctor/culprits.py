@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from envbuild.catalog.engine import Engine, RequiredLibrary, Serve
 from envbuild.doctor.builds import build_of, is_decisive
@@ -81,7 +80,7 @@ def with_culprit(match: Match, case: Case) -> Match:
             message += " Its path is that of kernels for Hopper alone (sm_90a), such as FlashAttention 3."
     elif match.signature.id == "torch-symbol" and culprit != "torch":
         remedy = f"Use a build of {culprit} for this {case.named('torch')}, or the torch that it needs."
-    return replace(match, finding=structs.replace(finding, message=message, remedy=remedy, package=culprit))
+    return replace(match, finding=replace(finding, message=message, remedy=remedy, package=culprit))
 
 
 def _in_the_line(line: str, case: Case) -> str | None:
@@ -132,4 +131,4 @@ def culprit_findings(match: Match, case: Case) -> Iterator[Finding]:
         is_own = f" in {name} {facts.version}" in finding.message
         if is_own and finding.severity == "error" and finding.code in match.signature.confirms:
             is_abi = finding.code == "missing-symbol"
-            yield structs.replace(finding, package=name) if is_abi else finding
+            yield replace(finding, package=name) if is_abi else finding

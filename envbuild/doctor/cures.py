@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 
+from msgspec import Struct
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from envbuild.catalog.advisory import Advisory
@@ -26,8 +27,7 @@ def cure_of_rule(finding: Finding, case: Case) -> Cure | None:
     return None if finding.code in _NEVER_BY_A_STACK or is_the_drivers else Cure()
 
 
-@dataclass(frozen=True)
-class Treatment:
+class Treatment(Struct, frozen=True):
     """The errors of a case, each with a cure. `in_log` are the codes of those that the log shows."""
 
     errors: Sequence[Advised]

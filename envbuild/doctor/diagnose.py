@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog, load_catalog
 from envbuild.doctor import live
@@ -34,8 +36,7 @@ from envbuild.models.knowledge import ModelKnowledge
 from envbuild.progress import SILENT, Progress
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Struct, frozen=True):
     """`findings` has the likeliest cause first. `environment` includes what exact pins imply."""
 
     environment: Environment

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from envbuild.hardware.gpus import Gpu, Platform
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(Struct, frozen=True):
     """None, or an empty collection, means unknown. A package that is not named may still be there."""
 
-    packages: Mapping[str, str] = field(default_factory=dict)
+    packages: Mapping[str, str] = {}
     """Normalised name to version, with its local part."""
     foreign: frozenset[str] = frozenset()
     """Packages that came from conda or a source tree, whatever their version says."""
@@ -20,9 +20,9 @@ class Environment:
     """Packages whose version is the one that they print, which leaves out a tag such as +cu129."""
     assumed: frozenset[str] = frozenset()
     """Packages whose version a person typed, and who may well have left out a tag such as +cu128."""
-    ranges: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, str] = {}
     """What a requirements file asks for without a pin: normalised name to range."""
-    extras: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    extras: Mapping[str, tuple[str, ...]] = {}
     """The extras with which an engine's package was asked for."""
     torch_cuda: str | None = None
     torch_targets: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Environment:
     """The engine that the report is about, if it shows which."""
     serve_args: tuple[str, ...] = ()
     model: str | None = None
-    inferred: Mapping[str, str] = field(default_factory=dict)
+    inferred: Mapping[str, str] = {}
     """For `gpus`, `driver` or a package's name: where a value that no tool stated came from."""
     left_out: int = 0
     """How many other lists and reports in the text contradict the one that was read."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
@@ -31,8 +31,7 @@ _LOOP = Signature(
 _SEVERITIES = ("error", "warning", "note")
 
 
-@dataclass(frozen=True)
-class Log:
+class Log(Struct, frozen=True):
     """A report as a log. `replies` are the lines at which other people's posts begin."""
 
     text: str

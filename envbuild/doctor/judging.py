@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.engine import Engine
@@ -100,7 +99,7 @@ def _with_symbols(case: Case, evidence: Sequence[Match]) -> Builds:
         facts = case.source.in_full(name, wheels[name].version) if wheels[name].is_summary else wheels[name]
         if facts is None:
             return builds
-        wheels[name] = structs.replace(facts, requires=wheels[name].requires)
+        wheels[name] = replace(facts, requires=wheels[name].requires)
     return replace(builds, wheels=wheels)
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.engine import Engine
 from envbuild.doctor.case import Case, Cure
@@ -19,8 +21,7 @@ from envbuild.resolve.request import RawRequest
 _FROM_MATRIX_ONLY = MakeOptions(offline=True, write=False)
 
 
-@dataclass(frozen=True)
-class MakeLine:
+class MakeLine(Struct, frozen=True):
     """Only `model` and the extras come from a report's text, and both are plain names."""
 
     case: Case

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.doctor.case import Case
 from envbuild.errors import EnvbuildError, InputError
@@ -29,8 +29,7 @@ _CHANGES_MEMORY = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class FoundModel:
+class FoundModel(Struct, frozen=True):
     """`name` is fit for a `make` line: a hub id, or a folder that is here."""
 
     name: str | None = None
@@ -102,9 +101,9 @@ def _as_it_was_run(finding: Finding, case: Case) -> Finding:
         message = f"{case.engine.package if case.engine else 'The engine'} cannot split this model over "
         remedy = f"Change {case.options.flag('split')}. {finding.remedy}"
         message += f"{case.parallel_size} GPUs."
-        return structs.replace(finding, severity="error", message=message, remedy=remedy)
+        return replace(finding, severity="error", message=message, remedy=remedy)
     has_other_size = any(gpu.larger_gb for gpu in serving_gpus(case))
     is_changed = any(_CHANGES_MEMORY.match(word.replace("_", "-")) for word in case.environment.serve_args)
     if finding.code == "does-not-fit" and finding.severity == "error" and (has_other_size or is_changed):
-        return structs.replace(finding, severity="warning")
+        return replace(finding, severity="warning")
     return finding

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
@@ -19,8 +19,7 @@ _BY_RELEASE = ("no-kernel", "driver-too-old", "no-compiler", "glibc-too-old", "c
 """The faults that lie in one release's binaries, so that another release can be free of them."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Trial:
+class Trial(Struct, frozen=True):
     """A release with what it pins, and their findings on the environment's GPUs, driver and glibc."""
 
     builds: Builds
@@ -93,7 +92,7 @@ def try_release(name: str, version: str, case: Case) -> Trial | None:
         if not all(requirement.specifier.contains(version, True) for requirement in wanted):
             return None
         packages[stays.name] = stays.version
-    environment = dataclasses.replace(
+    environment = replace(
         case.environment,
         packages=packages,
         foreign=frozenset(),

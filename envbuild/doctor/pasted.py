@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from envbuild.catalog.catalog import Catalog

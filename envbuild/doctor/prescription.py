@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.engine import Engine
 from envbuild.doctor.builds import is_decisive
@@ -16,8 +18,7 @@ from envbuild.make.outcome import NoSoundStack, Outcome
 from envbuild.resolve.request import default_engine
 
 
-@dataclass(frozen=True)
-class Prescription:
+class Prescription(Struct, frozen=True):
     """`stack` is what `command` gives, where the matrix could tell. With no `command`, no stack cures."""
 
     explanation: str

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import version_matches

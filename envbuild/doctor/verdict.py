@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.doctor import crash
 from envbuild.doctor.advice.advise import advise
@@ -20,8 +22,7 @@ from envbuild.logs.signatures import Match
 _ONLY_NVIDIAS = ("no-kernel", "driver-too-old", "cuda-mix", "cpu-only-torch")
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     """`in_log` are the codes of the errors that the log shows."""
 
     findings: tuple[Finding, ...]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
@@ -29,8 +29,7 @@ from envbuild.stack.serves import serves
 FLEET_FILE = "envbuild.toml"
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(Struct, frozen=True):
     """One engine on one kind of machine. `request` is the engine as written, with any version range."""
 
     gpu: Gpu
@@ -57,8 +56,7 @@ class Demand:
         return version_matches(self.wanted.specifier, version) and serves(record, self.target)
 
 
-@dataclass(frozen=True)
-class Fleet:
+class Fleet(Struct, frozen=True):
     """A checked fleet file. `runners` is keyed by architecture and platform."""
 
     path: Path

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 from packaging.version import Version
 
 from envbuild.catalog.catalog import Catalog
@@ -143,7 +143,7 @@ class Planner:
         groups = defaultdict(list)
         for demand in self.fleet.demands:
             # Machines can share a stack if they differ at most in the engine's range.
-            wanted = msgspec.structs.replace(demand.wanted, specifier="")
+            wanted = replace(demand.wanted, specifier="")
             groups[wanted, demand.copy, demand.platform].append(demand)
         return [planned for demands in groups.values() for planned in self._cover(demands)]
 
@@ -219,7 +219,7 @@ class Planner:
         if demand.copy not in self._copies:
             self._copies[demand.copy] = parse_copies(demand.copy, self.fleet.path.parent, self._out)
         request = demand.wanted.request(self._catalog, demand.target, self._copies[demand.copy])
-        return dataclasses.replace(request, models=self._models.of(demand))
+        return replace(request, models=self._models.of(demand))
 
     def _meets(self, demand: Demand, record: Record) -> bool:
         return demand.met_by(record) and self._models.are_served(self._request(demand), record)
@@ -233,7 +233,7 @@ class Planner:
         return shared.name == before.name or shared.hashes == own.hashes
 
     def _make(self, demand: Demand, kept: frozenset[str], write: bool = False) -> Outcome:
-        options = dataclasses.replace(self._options, write=write, planned=kept)
+        options = replace(self._options, write=write, planned=kept)
         return make(self._request(demand), options, self._out, self._catalog, self._progress)
 
     def _cover(self, demands: Sequence[Demand]) -> Iterator[Planned]:
@@ -294,9 +294,7 @@ class Planner:
         names = [step.stack for step in steps]
         if name not in names:
             return []
-        older = {
-            s.stack: dataclasses.replace(demand, driver=s.min_driver) for s in steps[names.index(name) + 1 :]
-        }
+        older = {s.stack: replace(demand, driver=s.min_driver) for s in steps[names.index(name) + 1 :]}
         # For a model that it does not serve as it is, `make` would search the index.
         return [
             machine

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import load_catalog
 from envbuild.fleet.file import find_fleet_file, load_fleet

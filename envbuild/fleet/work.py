@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import Refusal
 from envbuild.fleet.file import Fleet, find_fleet_file
@@ -15,16 +16,14 @@ from envbuild.oci.reference import Repository, parse_repository
 from envbuild.stack.record import Stack
 
 
-@dataclass(frozen=True)
-class Build:
+class Build(Struct, frozen=True):
     """One build, and a verification on each architecture."""
 
     stack: Stack
     archs: tuple[Arch, ...]
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(Struct, frozen=True):
     """`uncovered` names each of the fleet's machines that has no stack, with the reason."""
 
     builds: tuple[Build, ...]

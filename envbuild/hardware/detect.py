@@ -6,14 +6,15 @@ import re
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.hardware.arch import Arch
 from envbuild.hardware.gpus import Gpu, GpuTable
 
 
-@dataclass(frozen=True)
-class LocalGpu:
+class LocalGpu(Struct, frozen=True):
     """One card: its nvidia-smi index, the name and full driver version printed, and what they mean."""
 
     index: int

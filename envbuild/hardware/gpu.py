@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from envbuild.formats import Model
 from envbuild.hardware.arch import Arch
@@ -72,8 +71,7 @@ def _check_patterns(patterns: Iterable[str]) -> None:
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
 
 
-@dataclass(frozen=True)
-class Gpu:
+class Gpu(Struct, frozen=True):
     """A card by name, or (with no `name`) every card of an architecture."""
 
     arch: Arch

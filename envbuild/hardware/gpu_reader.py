@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.hardware.arch import CPU, Arch
 from envbuild.hardware.gpu import Gpu, GpuFile, Size
@@ -14,14 +16,13 @@ from envbuild.hardware.gpu_text import Word, name_words, phrases
 MOST_WORDS_IN_A_NAME = 5
 
 
-@dataclass
-class _Mention:
+class _Mention(Struct):
     """A card in a text, with what has been said of it so far."""
 
     gpu: Gpu
     count: int | None = None
     size: Word | None = None
-    editions: list[str] = field(default_factory=list)
+    editions: list[str] = []
     form: str = ""
     """An edition of this card alone, such as PCIe. Any other edition says more."""
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.hardware.arch import Arch
@@ -17,8 +18,7 @@ PLATFORMS: dict[str, Platform] = {
 }
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """GPUs, driver branch (None: any that will do), CPU platform and Python (None: choose)."""
 
     gpus: tuple[Gpu, ...]

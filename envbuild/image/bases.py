@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.formats import Model, load, to_toml
@@ -33,8 +32,7 @@ class _Bases(Model, frozen=True):
     digests: dict[str, Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]]
 
 
-@dataclass(frozen=True)
-class Base:
+class Base(Struct, frozen=True):
     """`reference` ends in a digest unless the image exists only in the local engine."""
 
     reference: str

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.hardware.gpus import Platform
 from envbuild.image.builder import Job, ask
@@ -13,8 +14,7 @@ from envbuild.image.transfer import copy_from_docker, load_into_docker, run_buil
 from envbuild.progress import Progress
 
 
-@dataclass(frozen=True)
-class Buildah:
+class Buildah(Struct, frozen=True):
     version: str
     fixes_timestamps: bool = True
     copies: int = 3

@@ -6,10 +6,11 @@ import collections
 import re
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import Struct
 
 from envbuild.errors import EnvbuildError, Refusal, SurroundingsError
 from envbuild.hardware.gpus import Platform
@@ -20,8 +21,7 @@ from envbuild.progress import Progress
 _PACKAGE_CHATTER = re.compile(r"(#\d+ [\d.]+ )?( [+-] \S+|Downloading \S+ \(| Downloaded )")
 
 
-@dataclass(frozen=True)
-class _KnownFailure:
+class _KnownFailure(Struct, frozen=True):
     """`error` takes the message."""
 
     pattern: str
@@ -59,8 +59,7 @@ _KNOWN_FAILURES = (
 )
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     """One build. `bases` maps a build argument to its image, and `secrets` an id to its file."""
 
     context: Path

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.hardware.gpus import Platform
 from envbuild.image import daemon
@@ -15,8 +16,7 @@ _REWRITES_TIMESTAMPS = (0, 13)
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
-@dataclass(frozen=True)
-class Buildx:
+class Buildx(Struct, frozen=True):
     context: str
     buildkit: tuple[int, ...]
     platforms: str

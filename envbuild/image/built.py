@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.formats import Model
@@ -24,8 +24,7 @@ class LayerOutcome(Model, frozen=True):
     reused: bool
 
 
-@dataclass(frozen=True)
-class Built:
+class Built(Struct, frozen=True):
     """`image_id` is the config's digest. Run and push an image of the local engine by its `docker_id`."""
 
     image: str

@@ -7,10 +7,10 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import filelock
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.paths import cache_root
@@ -33,17 +33,16 @@ _PARTS = {
 _LARGE = {"blobs", "bases", "environments"}
 
 
-@dataclass(frozen=True)
-class CacheContents:
+class CacheContents(Struct, frozen=True):
     """`facts` and `pages` count entries. `parts` has the bytes of each folder, and `size` their sum."""
 
     path: Path
     facts: int
     pages: int
     size: int
-    parts: dict[str, int] = field(default_factory=dict, compare=False)
-    limit: int = field(default=0, compare=False)
-    volumes: dict[str, int] = field(default_factory=dict, compare=False)
+    parts: dict[str, int] = {}
+    limit: int = 0
+    volumes: dict[str, int] = {}
     """The Docker volumes of rehearsals, with their bytes. They are not in `size`."""
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import InputError, Refusal, SurroundingsError
 from envbuild.image import daemon
@@ -18,8 +19,7 @@ from envbuild.stack.record import Record
 from envbuild.stack.report import Level
 
 
-@dataclass(frozen=True)
-class ChosenImage:
+class ChosenImage(Struct, frozen=True):
     """`reference` is REPOSITORY@DIGEST, or the id of a `local` image. `levels` are the catalogue's.
 
     With no `image_id`, the digest was taken on the user's word.
@@ -27,7 +27,7 @@ class ChosenImage:
 
     reference: str
     image_id: str | None = None
-    levels: dict[str, Level] = field(default_factory=dict)
+    levels: dict[str, Level] = {}
     local: daemon.LocalImage | None = None
 
 

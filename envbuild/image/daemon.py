@@ -10,13 +10,13 @@ import sys
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import docker
 import docker.errors
 import requests
 import urllib3
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.files import write_atomic
@@ -35,8 +35,7 @@ _TIMEOUT = 3600
 """Seconds of silence from the engine. Loading or saving a 10 GB image is silent for minutes."""
 
 
-@dataclass(frozen=True)
-class LocalImage:
+class LocalImage(Struct, frozen=True):
     """`docker_id` is the engine's handle for the image, which varies with its image store."""
 
     docker_id: str

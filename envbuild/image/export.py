@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.files import write_atomic
@@ -15,8 +16,7 @@ from envbuild.stack.lock import pylock_text, venv_commands
 from envbuild.stack.record import Stack
 
 
-@dataclass(frozen=True)
-class Exported:
+class Exported(Struct, frozen=True):
     """`commands` are the shell lines that install or start the stack. `notes` say what else it needs.
 
     `files` are all that were written, and `image` is the one that they are about.

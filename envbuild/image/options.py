@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.resolve.supply import Sources
 from envbuild.stack.recipe import stored_spec
@@ -15,8 +16,7 @@ BUILDERS = (DIRECT, "docker", "buildah")
 BUILDER_LABEL = "io.envbuild.builder"
 
 
-@dataclass(frozen=True)
-class BuildOptions:
+class BuildOptions(Struct, frozen=True):
     """`builder` is one of BUILDERS, or None for the best one here. `wheels` means no network."""
 
     builder: str | None = None
@@ -25,7 +25,7 @@ class BuildOptions:
     build_network: str | None = None
     no_cache: bool = False
     wheels: Path | None = None
-    sources: Sources = field(default_factory=Sources)
+    sources: Sources = Sources()
     no_disk_check: bool = False
     push: str | None = None
     oci: Path | None = None

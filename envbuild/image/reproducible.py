@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import tarfile
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.image import daemon
 from envbuild.image.build import BuildOptions, Built, build
@@ -18,8 +19,7 @@ from envbuild.stack.record import Stack
 _PATHS_LISTED = 20
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     """`by_digest` is false for a builder that cannot fix timestamps; then the files alone decide."""
 
     built: Built
@@ -84,12 +84,12 @@ def check_reproducible(
     stack: Stack, options: BuildOptions, out: Path, progress: Progress = SILENT
 ) -> Comparison:
     """The second image keeps the stack's tag, and the first is removed unless it is the same."""
-    clean = dataclasses.replace(options, no_cache=True)
+    clean = replace(options, no_cache=True)
     first = build(stack, clean, out, progress)
     kept = f"localhost/envbuild-first:{first.image_id[-12:]}"
     daemon.tag(first.docker_id, kept)
     try:
-        second = build(stack, dataclasses.replace(clean, update_base=False), out, progress)
+        second = build(stack, replace(clean, update_base=False), out, progress)
         same = first.image_id == second.image_id
         if not same:
             progress.say("The digests differ; comparing files")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.errors import Refusal, known_on_failure
 from envbuild.hardware.arch import Arch
@@ -21,8 +23,7 @@ from envbuild.progress import SILENT, Progress
 from envbuild.stack.record import Stack
 
 
-@dataclass(frozen=True)
-class WarmStart:
+class WarmStart(Struct, frozen=True):
     """A start with and one without the warm layer. On a real GPU nothing counts the runs of nvcc."""
 
     gpu: str
@@ -33,8 +34,7 @@ class WarmStart:
     warm_nvcc_runs: int | None
 
 
-@dataclass(frozen=True)
-class BuildOutcome:
+class BuildOutcome(Struct, frozen=True):
     stack: Stack
     built: Built
     comparison: Comparison | None = None
@@ -42,7 +42,7 @@ class BuildOutcome:
     reference: str | None = None
     """The pushed candidate, by digest."""
     warm: tuple[WarmStart, ...] = ()
-    run: dict[str, list[Arch]] = field(default_factory=dict)
+    run: dict[str, list[Arch]] = {}
     """Each distinct `docker run` line, with its architectures."""
 
 

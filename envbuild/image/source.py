@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.errors import Refusal
 from envbuild.image import daemon
@@ -18,8 +19,7 @@ from envbuild.stack.context import STACK_ID_LABEL
 from envbuild.stack.record import Record
 
 
-@dataclass(frozen=True)
-class LocalSource:
+class LocalSource(Struct, frozen=True):
     image_id: str
     docker_id: str
     progress: Progress
@@ -34,8 +34,7 @@ class LocalSource:
         return target.get(push(self.docker_id, target.repository, tag, self.progress))
 
 
-@dataclass(frozen=True)
-class RemoteSource:
+class RemoteSource(Struct, frozen=True):
     registry: Registry
     image: RemoteImage
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import shutil
 import ssl
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from envbuild.index.settings import IndexSettings
 from envbuild.index.urls import is_remote
@@ -52,7 +53,7 @@ def _write(path: Path, content: bytes) -> None:
 
 def _variables(settings: IndexSettings) -> str:
     """The settings as the installers in the build take them. This host's paths mean nothing there."""
-    inside = dataclasses.replace(
+    inside = replace(
         settings,
         index_url=settings.index_url if is_remote(settings.index_url or "") else None,
         extra_index_urls=tuple(filter(is_remote, settings.extra_index_urls)),

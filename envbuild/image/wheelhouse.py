@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.index.client import Index, WheelFile
@@ -32,7 +32,7 @@ def _find(pin: Pin, index: Index) -> WheelFile | None:
         found = file if file.filename == pin.filename else None
     else:
         found = index.locked(pin.name, pin.filename, pin.sha256, pin.source)
-    return found and msgspec.structs.replace(found, sha256=pin.sha256, size=pin.size)
+    return found and replace(found, sha256=pin.sha256, size=pin.size)
 
 
 def wheel_urls(pins: Sequence[Pin], settings: IndexSettings) -> dict[str, str]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import base64
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from envbuild.errors import InputError
 from envbuild.index.certificates import one_bundle, system_bundle
@@ -28,8 +30,7 @@ _STRATEGIES = ("first-index", "unsafe-first-match", "unsafe-best-match")
 _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-@dataclass(frozen=True, repr=False)
-class IndexSettings:
+class IndexSettings(Struct, frozen=True):
     """URLs may hold credentials, so this value is never stored or printed. No `index_url` means PyPI.
 
     As in uv, `extra_index_urls` are asked before `index_url`. Folders are absolute.
@@ -50,7 +51,7 @@ class IndexSettings:
     """uv's name for when the indexes count that come after the first one to list a project."""
 
     def __repr__(self) -> str:
-        return self.redact(f"IndexSettings({vars(self)})")
+        return self.redact(f"IndexSettings({asdict(self)})")
 
     @property
     def urls(self) -> tuple[str, ...]:
@@ -151,8 +152,8 @@ def load_settings(
     if client_cert and not os.path.isfile(client_cert):
         raise InputError("bad-index", f"The client certificate {client_cert} does not exist.")
     try:
-        timeout = float(first("timeout") or IndexSettings.timeout)
-        retries = int(first("retries") or IndexSettings.retries)
+        timeout = float(first("timeout") or IndexSettings().timeout)
+        retries = int(first("retries") or IndexSettings().retries)
         if not 0 < timeout < 1e6 or retries < 0:
             raise ValueError("out of range")
     except ValueError as error:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
@@ -33,8 +33,7 @@ from envbuild.wheels.summaries import Summaries
 from envbuild.wheels.tags import best_wheel
 
 
-@dataclass(frozen=True)
-class Inspection:
+class Inspection(Struct, frozen=True):
     """`findings` hold for the target's driver; if it names none, for `min_driver`."""
 
     facts: Facts

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.logs.text import chunks
 
@@ -96,8 +98,7 @@ class Weight(IntEnum):
     """A line at the level ERROR, which need not have ended anything."""
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     """`paths` are the traceback's files, outermost first. They are the log's text: never act on them."""
 
     number: int

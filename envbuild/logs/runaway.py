@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _TEMPLATE_TOKEN = re.compile(
     r"</?[|\uff5c]{1,2}[A-Za-z][\w\u2581]{0,40}[|\uff5c]{1,2}>|<(?:start|end)_of_turn>|\[/?INST\]"
@@ -24,8 +25,7 @@ _FEWEST_REPEATS = 4
 _SHORTEST_LOOP = 64
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(Struct, frozen=True):
     """`unit` stands `repeats` times in a row from offset `start`."""
 
     start: int

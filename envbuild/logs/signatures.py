@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 import string
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import check_requirements
@@ -96,15 +95,14 @@ class _SignatureFile(Model, frozen=True):
     signature: tuple[Signature, ...] = ()
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Struct, frozen=True):
     """The first line that fits a signature. `line` is the log's own text: show it, never act on it."""
 
     signature: Signature
     finding: Finding
     line: str
     number: int
-    groups: Mapping[str, str] = field(default_factory=dict)
+    groups: Mapping[str, str] = {}
 
     @property
     def fatal(self) -> bool:

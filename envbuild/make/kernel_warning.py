@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import msgspec
+from msgspec.structs import replace
 from packaging.version import Version
 
 from envbuild.catalog.catalog import Catalog
@@ -42,7 +41,7 @@ def with_affected_models(
         way = "No shipped stack for this driver is free of it."
     check = "have --model judge your model" if affected else "rehearse your model"
     return [
-        msgspec.structs.replace(
+        replace(
             finding,
             message=f"{finding.message} {whom}",
             remedy=f"Use driver {finding.needs_driver} or newer, or {check}. {way}",

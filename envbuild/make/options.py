@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from envbuild.resolve.request import Request
 from envbuild.resolve.supply import Sources
 from envbuild.service.own import OwnSetup
 
 
-@dataclass(frozen=True)
-class MakeOptions:
+class MakeOptions(Struct, frozen=True):
     """How to answer a request, whatever it asks for. Without `write`, no file is touched."""
 
-    sources: Sources = field(default_factory=Sources)
+    sources: Sources = Sources()
     offline: bool = False
     upgrade: bool = False
     resolver: str = "uv"
     force: bool = False
     write: bool = True
-    own: OwnSetup = field(default_factory=OwnSetup)
+    own: OwnSetup = OwnSetup()
     """What the user adds to the servers of the request's models."""
     try_model: bool = False
     """Whether the engine is started with each model, on the simulated GPU."""

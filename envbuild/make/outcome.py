@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from envbuild.findings import Finding, Unsound
 from envbuild.hardware.gpus import Gpu
@@ -22,8 +23,7 @@ if TYPE_CHECKING:
     from envbuild.stack.report import Level
 
 
-@dataclass(frozen=True)
-class ModelPlan:
+class ModelPlan(Struct, frozen=True):
     """How to serve one model on one kind of card. A figure that could not be worked out is None."""
 
     model: ModelDescription
@@ -77,8 +77,7 @@ class ModelPlan:
         }
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     stack: Stack
     target: Target
     min_driver: int | None
@@ -92,7 +91,7 @@ class Outcome:
     compat_hint: str | None = None
     not_judged: tuple[str, ...] = ()
     """A sentence for each thing that was asked for or matters, and of which the answer says nothing."""
-    sources: Sources = field(default_factory=Sources)
+    sources: Sources = Sources()
     """Where the wheels were looked for, beyond the user's settings. A build must look there too."""
     models: tuple[ModelPlan, ...] = ()
     """How to serve each model that was named, on each kind of card."""

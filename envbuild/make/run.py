@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Finding, on_driver

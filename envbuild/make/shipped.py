@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
@@ -20,8 +20,7 @@ from envbuild.stack.serves import serves
 from envbuild.stack.store import load_for_copying
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Struct, frozen=True):
     """The candidates before the choice, the choice (None: there is none) and those after it."""
 
     passed_over: tuple[Step, ...]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 from packaging.version import Version
 
 from envbuild.catalog.catalog import Catalog
@@ -28,8 +28,7 @@ if TYPE_CHECKING:
     from envbuild.resolve.tools import SearchTools
 
 
-@dataclass(frozen=True)
-class Stock:
+class Stock(Struct, frozen=True):
     """`incumbent` is the folder's stack whose pins are to be kept."""
 
     options: MakeOptions
@@ -138,5 +137,5 @@ def _with_pins_of(own: Record, request: Request, catalog: Catalog) -> Sealed | N
     if not same_options(own.inputs, request.inputs):
         usual = usual_name(request.engine, own.version, own.cuda, own.python, own.platform)
         name = full_name(usual, request.inputs)
-    record = restate(msgspec.structs.replace(own, name=name, inputs=request.inputs), catalog)
+    record = restate(replace(own, name=name, inputs=request.inputs), catalog)
     return seal(record) if serves(record, request.target) else None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.hardware.arch import Arch
@@ -45,8 +46,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     command: str | None = None
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True):
     """One ladder. `steps` is None where the matrix was not derived for this GPU and engine."""
 
     gpu: Gpu
@@ -55,8 +55,7 @@ class Row:
     steps: tuple[Step, ...] | None
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     driver: int | None
     cuda: str | None
 
@@ -143,22 +142,20 @@ class View:
         )
         if not row.steps:
             why = f"The matrix has no entry for {row.engine} on {arch}; `envbuild make` resolves it live."
-            return msgspec.structs.replace(
-                empty, code="not-derived", reason=why, command=_command(row, driver)
-            )
+            return replace(empty, code="not-derived", reason=why, command=_command(row, driver))
         if driver and last and driver > last:
             why = f"Driver {last} is the last branch that supports {arch}."
-            return msgspec.structs.replace(empty, code="driver-too-new", reason=why)
+            return replace(empty, code="driver-too-new", reason=why)
         step = choose(row.steps, driver)
         if step is None or step.stack is None:
             code, why = _why_none(row.steps)
-            return msgspec.structs.replace(empty, code=code, reason=why)
+            return replace(empty, code=code, reason=why)
         record = self.stack(step.stack).record
         report = self._best.get((record.stack_id, arch))
         evidence = self._evidence(step.stack, subject_of(record, arch))
         was_built = evidence is not None or record.stack_id in self._built
         why = _why_chosen(row.steps, step)
-        return msgspec.structs.replace(
+        return replace(
             empty,
             python=record.python,
             stack=record.name,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from envbuild.errors import InputError
 from envbuild.matrix.cells import Column, Row, View
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(Struct, frozen=True):
     """What is left out does not narrow the matrix."""
 
     gpus: tuple[str, ...] = ()

@@ -7,10 +7,10 @@ loses little. Pins and cut-offs that exist already are kept, so an unchanged ind
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
@@ -99,8 +99,7 @@ class _Remembering:
         return answer
 
 
-@dataclass(frozen=True)
-class _Derived:
+class _Derived(Struct, frozen=True):
     ladders: Ladders
     records: Mapping[str, Record]
     superseded: Collection[str]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, Refusal
@@ -15,8 +16,7 @@ from envbuild.progress import SILENT, Progress
 _PROBLEMS_SHOWN = 10
 
 
-@dataclass(frozen=True)
-class RefreshOptions:
+class RefreshOptions(Struct, frozen=True):
     """With no `engines`, all of them. `check` and `render` are offline."""
 
     engines: tuple[str, ...] = ()
@@ -33,8 +33,7 @@ class RefreshOptions:
             raise InputError("usage", "Give at most one of --check, --render and --upgrade.")
 
 
-@dataclass(frozen=True)
-class Refreshed:
+class Refreshed(Struct, frozen=True):
     stacks: tuple[str, ...]
     """The names of the matrix's stacks, which all agree with the data."""
 

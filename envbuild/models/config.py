@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 
@@ -20,8 +21,7 @@ _DEEPEST = 4
 _LONGEST_TEXT = 1000
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Struct, frozen=True):
     """One table of the file. `source` names the file in errors."""
 
     values: Mapping[str, Any]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -153,8 +152,7 @@ class OwnCode(Struct, frozen=True):
     """Files that are in another repository, or that this Python cannot parse."""
 
 
-@dataclass(frozen=True)
-class ModelDescription:
+class ModelDescription(Struct, frozen=True):
     """`name` is the hub id or the folder. What the config does not state is None."""
 
     name: str
@@ -176,14 +174,17 @@ class ModelDescription:
     """Its tokenizer is byte-level, and names the class of Llama's SentencePiece one."""
     in_float32: bool = False
     """An engine loads it so. `weights` and `shape` count 16 bits a number."""
-    code: OwnCode = field(default_factory=OwnCode)
+    code: OwnCode = OwnCode()
     is_config_only: bool = True
     """No weights or tokenizer were seen, so the absence of a file says nothing about the model."""
     folder: Path | None = None
     revision: str | None = None
     config_keys: frozenset[str] = frozenset()
     """Those that the config or one inside it sets to something."""
-    config: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    config: Mapping[str, Any] = {}
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.revision))
 
     @property
     def ref(self) -> ModelRef:

@@ -7,18 +7,18 @@ import stat
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from envbuild.models.left_out import MODEL_FILES_LEFT_OUT
 from envbuild.models.ref import ModelRef
 from envbuild.progress import Progress
 
 
-@dataclass(frozen=True)
-class LocalModel:
+class LocalModel(Struct, frozen=True):
     """A model's folder on this machine, and its path `inside` a container."""
 
     folder: Path

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.models.ref import ModelRef
@@ -18,8 +19,7 @@ _LARGEST_POINTER = 1024
 _TIMEOUT = 30
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """`sizes` has the files at the top of the model. `fetch` gives a local path for one of them."""
 
     name: str

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.hardware.gpus import Platform
@@ -33,8 +33,7 @@ class _Outline(msgspec.Struct):
     config: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
-class Image:
+class Image(Struct, frozen=True, dict=True):
     config: bytes
     layers: tuple[Descriptor, ...]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 import filelock
-import msgspec
+from msgspec.structs import replace
 
 from envbuild.errors import InputError
 from envbuild.files import write_atomic
@@ -90,7 +90,7 @@ class Layout:
     def put(self, manifest: Manifest, name: str) -> None:
         """Other images in the folder stay."""
         self.put_blob(manifest.content)
-        entry = msgspec.structs.replace(manifest.descriptor, annotations={REFERENCE_NAME: name})
+        entry = replace(manifest.descriptor, annotations={REFERENCE_NAME: name})
         index = self.folder / "index.json"
         with filelock.FileLock(self.folder / ".index.lock"):
             present = decode(index.read_bytes(), Body).manifests if index.exists() else ()

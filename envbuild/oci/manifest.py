@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from envbuild.errors import SurroundingsError
 from envbuild.oci.reference import DIGEST
@@ -70,8 +70,7 @@ class Body(_Document, frozen=True):
     annotations: dict[str, str] | None = None
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(Struct, frozen=True, dict=True):
     """A manifest or an index, byte for byte: encoding it again would change its digest."""
 
     media_type: str

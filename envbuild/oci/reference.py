@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 
@@ -16,8 +17,7 @@ DIGEST = r"sha256:[0-9a-f]{64}"
 _LONGEST_NAME = 255
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(Struct, frozen=True):
     host: str
     name: str
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.errors import SurroundingsError
 from envbuild.oci.manifest import IMAGE_INDEX, IMAGE_MANIFEST, Body, Descriptor, Manifest, decode
@@ -17,8 +18,7 @@ _EMPTY_TYPE = "application/vnd.oci.empty.v1+json"
 _WRITES = 4
 
 
-@dataclass(frozen=True)
-class Attachment:
+class Attachment(Struct, frozen=True):
     media_type: str
     filename: str
     content: bytes
@@ -40,9 +40,7 @@ def attach(registry: Registry, subject: Manifest, attachments: Sequence[Attachme
             annotations=title,
         )
         manifest = Manifest(IMAGE_MANIFEST, msgspec.json.encode(body))
-        entry = msgspec.structs.replace(
-            manifest.descriptor, artifact_type=body.artifact_type, annotations=body.annotations
-        )
+        entry = replace(manifest.descriptor, artifact_type=body.artifact_type, annotations=body.annotations)
         registry.put_blob(attachment.content)
         if not registry.put(manifest, manifest.digest):
             unindexed.append(entry)

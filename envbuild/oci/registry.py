@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 from urllib.parse import urljoin
 
 import requests
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.oci.connection import Connection
@@ -25,8 +25,7 @@ _SLOW_ON_QUAY = 8 << 20
 _SAMPLE = b"envbuild asks whether an upload may start with an empty chunk\n"
 
 
-@dataclass(frozen=True)
-class RemoteImage:
+class RemoteImage(Struct, frozen=True):
     """`manifest` is what the reference names, which may be an index around the one image."""
 
     manifest: Manifest

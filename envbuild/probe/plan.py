@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from envbuild.simulator.machine import HostKernel, Machine
@@ -104,6 +105,9 @@ class Plan:
         contents = Contents(**raw["contents"]) if raw["contents"] else None
         serve = Serve.from_json(raw["serve"]) if raw["serve"] else None
         return cls(**{**raw, "targets": targets, "contents": contents, "serve": serve})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
 
     def command_for(self, target: Target, model: str) -> list[str]:
         return [*(word.replace("{model}", model) for word in self.command), *target.args]

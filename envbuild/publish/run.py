@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, Refusal, SurroundingsError
@@ -29,8 +30,7 @@ from envbuild.stack.targets import choose_archs
 REPORT_TYPE = "application/vnd.envbuild.report.v1+json"
 
 
-@dataclass(frozen=True)
-class PublishOptions:
+class PublishOptions(Struct, frozen=True):
     """With no `image`, the stack's local one. With no `reports`, those under the output folder."""
 
     gpus: tuple[str, ...] = ()
@@ -44,13 +44,12 @@ class PublishOptions:
     signing: Signing | None = None
 
 
-@dataclass(frozen=True)
-class Published:
+class Published(Struct, frozen=True):
     image: Image
     attachments: tuple[Descriptor, ...]
     image_list: Path
     signed: bool = False
-    run: dict[str, list[Arch]] = field(default_factory=dict)
+    run: dict[str, list[Arch]] = {}
     """Each distinct `docker run` line, with its architectures."""
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 
 from cyclonedx.contrib.license.factories import LicenseFactory
@@ -14,6 +13,7 @@ from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.model.license import License
 from cyclonedx.output.json import JsonV1Dot6
+from msgspec import Struct
 from packageurl import PackageURL
 from packaging.utils import canonicalize_version
 
@@ -36,15 +36,14 @@ _SPDX_SPELLINGS = {
 }
 
 
-@dataclass(frozen=True)
-class DescribedImage:
+class DescribedImage(Struct, frozen=True):
     """What is known of an image beyond its stack's record. `reference` is REPOSITORY@DIGEST."""
 
     image_id: str | None = None
     reference: str | None = None
     base_image: str | None = None
     unpinned: tuple[str, ...] = ()
-    inventory: Mapping[str, str] = field(default_factory=dict)
+    inventory: Mapping[str, str] = {}
 
     @classmethod
     def of_report(cls, report: Report, reference: str | None) -> DescribedImage:

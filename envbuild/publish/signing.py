@@ -8,8 +8,9 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.oci.referrers import Attachment
@@ -26,8 +27,7 @@ _NO_SERVICES = {
 }
 
 
-@dataclass(frozen=True)
-class Signing:
+class Signing(Struct, frozen=True):
     """With no `key` it is keyless, which always uses Sigstore's services."""
 
     key: str | None = None

@@ -5,8 +5,10 @@ from __future__ import annotations
 import posixpath
 import shutil
 import tarfile
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.image.direct.installation import Venv
@@ -21,8 +23,7 @@ from envbuild.stack.record import Record, Stack
 from envbuild.verify.misrecorded import true_hashes
 
 
-@dataclass(frozen=True)
-class FileCheck:
+class FileCheck(Struct, frozen=True):
     passed: bool
     detail: str
     stand_in_base: bool

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import get_args
+
+from msgspec import Struct
 
 from envbuild.errors import InputError, did_you_mean
 from envbuild.image.options import DIRECT
@@ -16,8 +17,7 @@ from envbuild.stack.record import Stack
 AGAIN = (*get_args(Result), "stand-in")
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(Struct, frozen=True):
     """With no `gpu`, the stack is for a CPU that the simulator lacks, and its files are checked instead."""
 
     stack: Stack
@@ -32,8 +32,7 @@ class Pair:
         return found is None or found.result in again or (found.stand_in_base and "stand-in" in again)
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(Struct, frozen=True):
     """One stack's pending work, for one machine. `gpus` is empty where only its files are checked."""
 
     stack: str

@@ -5,8 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import EnvbuildError, InputError, Refusal
@@ -25,17 +27,16 @@ from envbuild.verify.options import VerifyOptions
 from envbuild.verify.run import verify
 
 
-@dataclass(frozen=True)
-class RehearseOptions:
+class RehearseOptions(Struct, frozen=True):
     """With no `stacks`, all that `query` leaves. `again` names the evidence that is not to count."""
 
-    query: Query = field(default_factory=Query)
+    query: Query = Query()
     stacks: tuple[str, ...] = ()
     again: tuple[str, ...] = ()
     only_list: bool = False
     keep: bool = False
-    building: BuildOptions = field(default_factory=BuildOptions)
-    checking: VerifyOptions = field(default_factory=VerifyOptions)
+    building: BuildOptions = BuildOptions()
+    checking: VerifyOptions = VerifyOptions()
 
     def __post_init__(self) -> None:
         if unknown := [word for word in self.again if word not in AGAIN]:
@@ -44,8 +45,7 @@ class RehearseOptions:
             raise InputError("bad-builder", f"Unknown builder {builder!r}. Choose {', '.join(BUILDERS)}.")
 
 
-@dataclass(frozen=True)
-class Rehearsed:
+class Rehearsed(Struct, frozen=True):
     evidence: tuple[Evidence, ...]
     """What is known of the pairs that were asked for, from this run or an earlier one."""
     pending: tuple[Shard, ...]

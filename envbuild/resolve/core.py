@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
 
+from msgspec import Struct
+from msgspec.structs import replace
 from packaging.version import Version
 
 from envbuild.catalog.catalog import Catalog
@@ -20,15 +21,14 @@ from envbuild.rules.subject import Subject
 from envbuild.wheels.facts import Facts
 
 
-@dataclass(frozen=True)
-class Core:
+class Core(Struct, frozen=True):
     """A candidate stack before it is resolved."""
 
     release: Release
     wheels: Mapping[str, Facts]
     ranges: Mapping[str, str]
     """The version range that the engine and the user leave for each direct dependency."""
-    given: Mapping[str, WheelFile] = field(default_factory=dict)
+    given: Mapping[str, WheelFile] = {}
     """The wheels that come from a variant's own sources."""
     cuda: str | None = None
     older_torch: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from envbuild.index.client import WheelFile
 from envbuild.resolve.resolver import Problem, Resolver, Unresolvable

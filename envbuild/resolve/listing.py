@@ -7,11 +7,11 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -37,8 +37,7 @@ _LOCATED = re.compile(
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
 
 
-@dataclass(frozen=True)
-class Located:
+class Located(Struct, frozen=True):
     """A requirement that names a path or a URL: `./x.whl[fast]`, `x @ https://...`, `.`."""
 
     location: str

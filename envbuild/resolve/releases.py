@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
+from msgspec import Struct
+from msgspec.structs import replace
 from packaging.version import Version
 
 from envbuild.catalog.catalog import Catalog
@@ -19,8 +20,7 @@ from envbuild.wheels.tags import ANY_GLIBC, best_wheel
 from envbuild.wheels.wheel_file import by_version, stamp
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(Struct, frozen=True):
     """An engine release. `file` is None if it has no wheel for the target."""
 
     version: str

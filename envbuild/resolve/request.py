@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from envbuild.catalog.catalog import Catalog
@@ -33,15 +32,14 @@ _DEFAULT_ENGINES = {"cuda": "vllm", "cpu": "mlx"}
 _WHEEL = re.compile(r"(?:^|[/\s@])([\w.]+)-[^/\s]+\.whl(?:$|[\[?#])")
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     """`specifier` bounds the engine's version; empty means any."""
 
     engine: Engine
     target: Target
     specifier: str = ""
-    inputs: Inputs = field(default_factory=Inputs)
-    supply: Supply = field(default_factory=Supply)
+    inputs: Inputs = Inputs()
+    supply: Supply = Supply()
     models: tuple[ModelDescription, ...] = ()
 
     def allows(self, version: str) -> bool:
@@ -104,7 +102,7 @@ class Wanted(Struct, frozen=True):
             raise Refusal(
                 "no-kernel", f"{engine.name} serves {where}. For {target}, use --engine with: {fits}."
             )
-        inputs = msgspec.structs.replace(self.inputs, copies=copies)
+        inputs = replace(self.inputs, copies=copies)
         request = Request(engine, replace(target, python=self.python), self.specifier, inputs, self.supply)
         if inputs.variant and not request.variant:
             known = ", ".join(variant.name for variant in engine.variant) or "none"
@@ -215,7 +213,7 @@ def parse_wanted(
         engine, line = parse_engine(catalog, engine_text)
         lines.append(line)
         if _WHEEL.search(engine_text):
-            written = msgspec.structs.replace(written, extras=(*written.extras, engine_text))
+            written = replace(written, extras=(*written.extras, engine_text))
     python, supply = target.python, Supply()
     if written.names_packages:
         # The readers of files take longer to import than a shipped answer takes in all.
@@ -226,7 +224,7 @@ def parse_wanted(
             engine = packages.find_engine() or engine
         lines += packages.engine_lines(engine)
         python, supply = packages.python, packages.listing.supply
-        inputs = msgspec.structs.replace(
+        inputs = replace(
             inputs,
             extras=packages.texts("install", engine),
             constraints=packages.texts("constraint", engine),
@@ -237,7 +235,7 @@ def parse_wanted(
 
         extras = sorted({canonicalize_name(extra) for line in lines for extra in line.extras})
         added = {*inputs.extras, f"{engine.package}[{','.join(extras)}]"}
-        inputs = msgspec.structs.replace(inputs, extras=tuple(sorted(added)))
+        inputs = replace(inputs, extras=tuple(sorted(added)))
     return Wanted(engine.name, _common_range(engine, lines), python, inputs, supply)
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from envbuild.hardware.gpus import Platform
 from envbuild.index.client import WheelFile
 from envbuild.wheels.tags import best_wheel
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(Struct, frozen=True):
     """Wheels only. Files uploaded after `cutoff` count only for the packages in `after_cutoff`."""
 
     requirements: tuple[str, ...]
@@ -23,11 +23,11 @@ class Problem:
     overrides: tuple[str, ...] = ()
     cutoff: str | None = None
     after_cutoff: tuple[str, ...] = ()
-    preferred: Mapping[str, str] = field(default_factory=dict)
+    preferred: Mapping[str, str] = {}
     """Versions to keep wherever they still fit."""
     locked: frozenset[str] = frozenset()
     """File names to keep, should their versions be kept."""
-    given: Mapping[str, WheelFile] = field(default_factory=dict)
+    given: Mapping[str, WheelFile] = {}
     """Wheels to use for their packages, should those be needed, in place of the index's."""
 
     def wheel_among(self, files: Sequence[WheelFile]) -> WheelFile | None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 from packaging.version import Version
 
 from envbuild.catalog.advisory import Advisory
@@ -35,8 +35,7 @@ from envbuild.wheels.wheel_file import by_version
 _MOST_STEERS = 3
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """A candidate's fate. `errors` are for all drivers; `record` is there if it is sound on the target's."""
 
     version: str
@@ -47,18 +46,16 @@ class Attempt:
     """What is said of this run and not stored, since it changes with the index and the folder."""
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(Struct, frozen=True):
     """What has been added to the request so far."""
 
     advisories: tuple[Advisory, ...] = ()
     steers: tuple[str, ...] = ()
-    faults: Mapping[str, Finding] = field(default_factory=dict)
+    faults: Mapping[str, Finding] = {}
     """For each package that was steered to an older release, what was wrong with the newest."""
 
 
-@dataclass(frozen=True)
-class _Resolved:
+class _Resolved(Struct, frozen=True):
     plan: _Plan
     files: dict[str, WheelFile]
     cutoff: str
@@ -76,9 +73,7 @@ def _with_no_newer(attempt: Attempt, package: str, failure: Unresolvable) -> Att
     """Adds to an old release's faults why the resolver took that one."""
     why = f"No newer {package} fits: {failure.reason}."
     errors = (
-        structs.replace(finding, message=f"{finding.message} {why}")
-        if finding.package == package
-        else finding
+        replace(finding, message=f"{finding.message} {why}") if finding.package == package else finding
         for finding in attempt.errors
     )
     return replace(attempt, errors=tuple(errors))
@@ -167,8 +162,8 @@ class Solver:
             return record
         if kept.python != record.python or kept.hashes != record.hashes:
             return record
-        inputs = structs.replace(record.inputs, own_builds=kept.inputs.own_builds)
-        return restate(structs.replace(kept, inputs=inputs), self._catalog)
+        inputs = replace(record.inputs, own_builds=kept.inputs.own_builds)
+        return restate(replace(kept, inputs=inputs), self._catalog)
 
     def _to_keep(self, plan: _Plan) -> Record | None:
         """The stack whose pins are preferred."""
@@ -320,7 +315,7 @@ class Solver:
         """The request's, and the wheels that the user put in place of an index's."""
         chosen = (file for name, file in sorted(files.items()) if name not in self._core.given)
         own = tuple(file.filename for file in chosen if self._tools.is_own_build(file))
-        return structs.replace(self._request.inputs, own_builds=own)
+        return replace(self._request.inputs, own_builds=own)
 
     def _name(self, plan: _Plan, files: Mapping[str, WheelFile]) -> str:
         for_some_gpus = [

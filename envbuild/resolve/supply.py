@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -23,13 +22,16 @@ class Hashed(Struct, frozen=True):
     place: str
 
 
-@dataclass(frozen=True)
-class Sources:
+class Sources(Struct, frozen=True):
     """Places to look for wheels, beyond those in the user's uv and pip settings."""
 
-    index_url: str | None = field(default=None, repr=False)
-    extra_index_urls: tuple[str, ...] = field(default=(), repr=False)
-    find_links: tuple[str, ...] = field(default=(), repr=False)
+    index_url: str | None = None
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        """A URL may hold a login."""
+        return "Sources(...)"
 
     def __add__(self, later: Sources) -> Sources:
         """The first index wins, and lists add up."""

@@ -10,12 +10,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from html import escape
 from pathlib import Path
 
 import tomli
 import uv
+from msgspec.structs import replace
 from packaging.pylock import Package, Pylock, PylockValidationError
 
 from envbuild.errors import SurroundingsError

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import arch_matches
@@ -19,8 +20,7 @@ _SONAME = re.compile(r"(lib\w+?)(?:-[0-9a-f]{8})?\.so\.(\d+)")
 _AUXILIARY = re.compile(r"(\.libs|(^|/)plugins)/")
 
 
-@dataclass(frozen=True, eq=False)
-class Placed:
+class Placed(Struct, frozen=True, eq=False):
     """A library in its wheel."""
 
     wheel: Facts

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.engine import Engine
@@ -11,8 +12,7 @@ from envbuild.rules.requirements import cuda_pinned_by, minor_of
 from envbuild.wheels.facts import Facts
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """A lock, one wheel, or what a report shows of an environment.
 
     `wheels` is keyed by normalised name. `other_versions` names packages that are there but whose
@@ -22,7 +22,7 @@ class Subject:
     """
 
     wheels: Mapping[str, Facts]
-    other_versions: Mapping[str, str] = field(default_factory=dict)
+    other_versions: Mapping[str, str] = {}
     complete: bool = False
     engine: Engine | None = None
     glibc: str | None = None

@@ -9,9 +9,10 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from envbuild.errors import SurroundingsError
 from envbuild.sandbox.enter import LANDLOCK, NAMESPACES, REQUEST
@@ -19,8 +20,7 @@ from envbuild.sandbox.enter import LANDLOCK, NAMESPACES, REQUEST
 _ENTER = (sys.executable, "-IS", str(Path(__file__).with_name("enter.py")))
 
 
-@dataclass(frozen=True)
-class Sandbox:
+class Sandbox(Struct, frozen=True):
     """A file or folder has the same path inside as outside, and the more specific path decides.
 
     The program also gets a loopback, a /proc, a /tmp and a /dev/shm of its own.
@@ -29,7 +29,7 @@ class Sandbox:
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     """A device, such as a GPU's, counts as a writable file."""
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = {}
     working_folder: Path = Path("/")
     computes_only: bool = False
     """The program is one thread that reads and writes the given files, and needs nothing else.

@@ -6,12 +6,12 @@ import email
 import email.policy
 import json
 import re
-from dataclasses import dataclass
 from email.message import Message
 from typing import Any
 from urllib.parse import unquote
 
 import urllib3
+from msgspec import Struct
 
 # A page can point a name of its own at this machine, but none of these.
 _LOCAL_HOST = re.compile(r"([\d.]+|\[[\da-f:]+\]|([\w-]+\.)*localhost|host\.docker\.internal)(:\d+)?", re.I)
@@ -30,8 +30,7 @@ class Refused(Exception):
         self.status, self.message = status, message
 
 
-@dataclass(frozen=True)
-class Admission:
+class Admission(Struct, frozen=True):
     engine_name: str
     """What the engine calls the model."""
     names: tuple[str, ...]

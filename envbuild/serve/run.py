@@ -8,8 +8,9 @@ import shlex
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, SurroundingsError, known_on_failure
@@ -30,14 +31,13 @@ from envbuild.stack.record import Record
 from envbuild.stack.targets import cards_for, why_not_here
 
 
-@dataclass(frozen=True)
-class ServeOptions:
+class ServeOptions(Struct, frozen=True):
     """Without `venv`, a container is used if a Docker Engine answers."""
 
     port: int = 8000
     venv: bool = False
     timeout: float | None = None
-    build: BuildOptions = field(default_factory=BuildOptions)
+    build: BuildOptions = BuildOptions()
     origins: tuple[str, ...] = ()
     """Those of the web pages that may call the server."""
 
@@ -46,8 +46,7 @@ class ServeOptions:
             raise InputError("usage", "--timeout takes 1 second or more.")
 
 
-@dataclass(frozen=True)
-class Serving:
+class Serving(Struct, frozen=True):
     """A healthy server. It runs from `image`, or else from the environment `folder`."""
 
     outcome: Outcome

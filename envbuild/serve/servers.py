@@ -9,10 +9,10 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from docker.types import Mount
+from msgspec import Struct
 
 from envbuild.errors import SurroundingsError
 from envbuild.hardware.detect import LocalGpu
@@ -29,8 +29,7 @@ _BARRED_PORTS = (10080, 6566, 6665, 6666, 6667, 6668, 6669, 6697, 1719, 1720, 17
 """No browser connects to these (the Fetch standard's "bad ports"), so no page gets round the gateway."""
 
 
-@dataclass(frozen=True)
-class Server:
+class Server(Struct, frozen=True):
     """`exit_code` gives None while it runs."""
 
     address: tuple[str, int]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from envbuild.findings import Finding
 from envbuild.rules.advisories import advisory_findings

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.options import Options, Role
 from envbuild.errors import InputError
@@ -15,8 +17,7 @@ from envbuild.stack.record import Record
 LOOPBACK = "127.0.0.1"
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     service: Service
     record: Record
     options: Options

@@ -6,8 +6,9 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 
@@ -15,12 +16,15 @@ if TYPE_CHECKING:
     from envbuild.secret import Secret
 
 
-@dataclass(frozen=True)
-class OwnSetup:
-    serve_args: tuple[str, ...] = field(default=(), repr=False)
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+class OwnSetup(Struct, frozen=True):
+    serve_args: tuple[str, ...] = ()
+    env: Mapping[str, str] = {}
     trust_remote_code: bool = False
     """Whether the engine may run Python code that comes with the model."""
+
+    def __repr__(self) -> str:
+        """A value may be a secret."""
+        return "OwnSetup(...)"
 
     @classmethod
     def parse(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from envbuild.errors import EnvbuildError
 from envbuild.hardware.gpus import Gpu
@@ -11,15 +11,14 @@ from envbuild.models.ref import EXAMPLE, ModelRef
 from envbuild.service.own import OwnSetup
 
 
-@dataclass(frozen=True)
-class Service:
+class Service(Struct, frozen=True):
     """One model on one kind of card. With no `gpu.count`, it gets the fewest cards that hold it."""
 
     gpu: Gpu
     model: ModelRef = EXAMPLE
     described: ModelDescription | None = None
     """Without it, the model gets only the flags that the stack has for every model."""
-    own: OwnSetup = field(default_factory=OwnSetup)
+    own: OwnSetup = OwnSetup()
 
     @classmethod
     def of(cls, described: ModelDescription, gpu: Gpu, own: OwnSetup) -> Service:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.formats import Model, load
@@ -42,8 +43,7 @@ def read_receipt(folder: Path) -> Receipt | None:
     return receipt
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(Struct, frozen=True):
     """`folder` is absolute."""
 
     folder: Path

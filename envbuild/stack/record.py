@@ -1,8 +1,9 @@
 """The stack record, lockfiles/<stack>.toml: everything that later commands need to know of a stack."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from envbuild.catalog.engine import Compiler, Name, Probe, Variable
 from envbuild.findings import Finding
@@ -199,8 +200,7 @@ class Record(Model, frozen=True, kw_only=True):
         return {pin.name: pin.sha256 for pin in self.wheels}
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(Struct, frozen=True):
     """A record on disk. `root` holds its lockfiles/ and dockerfiles/."""
 
     record: Record

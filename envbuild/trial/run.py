@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-import json
 import os
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
@@ -49,8 +47,7 @@ TIME_LIMIT = 1800.0
 """Far above the usual minute, since some models make the engine run nvcc."""
 
 
-@dataclass(frozen=True)
-class _Start:
+class _Start(Struct, frozen=True):
     """All that one run is given."""
 
     launch: Launch
@@ -79,7 +76,7 @@ class _Start:
 
     def basis(self) -> str:
         files = {path.name: _fingerprint(path) for path in self.dummy.model.folder.iterdir()}
-        plan = json.dumps(dataclasses.asdict(self.plan(1))).replace(str(self.dummy.model.folder), "")
+        plan = self.plan(1).to_json().replace(str(self.dummy.model.folder), "")
         plan = redact(plan, [secret.value for secret in self.launch.service.own.secrets])
         code = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
         return digest(name_of(self.launch), plan, files, self.data, program_source(), code)
@@ -94,8 +91,7 @@ def _fingerprint(path: Path) -> str | int:
     )
 
 
-@dataclass(frozen=True)
-class Trials:
+class Trials(Struct, frozen=True):
     catalog: Catalog
     installing: InstallOptions
     progress: Progress
@@ -173,7 +169,7 @@ class Trials:
         (home / ".cache/huggingface/hub").mkdir(parents=True, exist_ok=True)
         program, plan = scratch / "program.py", scratch / "plan.json"
         program.write_text(program_source(), encoding="utf-8")
-        plan.write_text(json.dumps(dataclasses.asdict(start.plan(jobs_here()))), "utf-8")
+        plan.write_text(start.plan(jobs_here()).to_json(), "utf-8")
         toolkit = [installed.host_toolkit] if installed.host_toolkit else []
         readable = [*environment_files(installed.folder), *toolkit, program, plan, start.dummy.model.folder]
         variables = installed.environment({"PATH": os.defpath, "HOME": str(home), "USER": "envbuild"})

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.findings import Finding, Severity
 from envbuild.rules.judge import waive
@@ -23,8 +25,7 @@ Ask = Callable[[Launch], Trial | None]
 _MOST_STARTS = 6
 
 
-@dataclass(frozen=True)
-class Settled:
+class Settled(Struct, frozen=True):
     """`trial` is that of `launch`. `refuted` are the starts before it, on which the engine stopped."""
 
     launch: Launch

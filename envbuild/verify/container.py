@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from docker.errors import DockerException
 from docker.types import LogConfig, Mount
+from msgspec import Struct
 
 from envbuild.errors import SurroundingsError
 from envbuild.image import daemon
@@ -35,8 +33,7 @@ ANY_USER = "54321:54321"
 _PROGRAM, _PLAN = "/envbuild/program.py", "/envbuild/plan.json"
 
 
-@dataclass(frozen=True)
-class InImage:
+class InImage(Struct, frozen=True):
     """`home` is mounted in place of the home folder that rehearsals keep."""
 
     built: Built
@@ -86,7 +83,7 @@ def _run_program(image: str, task: Task, on_line: Callable[[str], None], volumes
     # Only the files are mounted, so the folder keeps the plan's secrets from this machine's other users.
     with tempfile.TemporaryDirectory(prefix="envbuild-") as folder:
         mounts = model.mounts() if model else {}
-        for inside, text in {_PROGRAM: program_source(), _PLAN: json.dumps(dataclasses.asdict(plan))}.items():
+        for inside, text in {_PROGRAM: program_source(), _PLAN: plan.to_json()}.items():
             mounts[inside] = Path(folder, Path(inside).name)
             mounts[inside].write_text(text, encoding="utf-8")
             mounts[inside].chmod(0o644)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.models.ref import PINNED_EXAMPLE, ModelRef
@@ -18,15 +19,14 @@ DEFAULT_TIMEOUT = 3600.0
 MOST_GPUS = 16
 
 
-@dataclass(frozen=True)
-class VerifyOptions:
+class VerifyOptions(Struct, frozen=True):
     """With no `gpus`: the detected ones that the stack covers, else all that it covers."""
 
     gpus: tuple[str, ...] = ()
     image: str | None = None
     require: Level = "served"
     model: str | None = None
-    own: OwnSetup = field(default_factory=OwnSetup)
+    own: OwnSetup = OwnSetup()
     timeout: float = DEFAULT_TIMEOUT
     driver: str | None = None
     """The driver to simulate; by default, the stack's minimum."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from envbuild.hardware.detect import LocalGpu
 from envbuild.models.fetch import LocalModel
@@ -14,8 +15,7 @@ GRACE = 30.0
 """The program keeps the time limit itself. This long after it, it is killed."""
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(Struct, frozen=True):
     """One run of the probe program, with what it must find there."""
 
     plan: Plan

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.conditions import arch_matches, version_matches
@@ -28,8 +31,7 @@ from envbuild.verify.misrecorded import true_hashes
 from envbuild.verify.options import VerifyOptions
 
 
-@dataclass(frozen=True)
-class Planner:
+class Planner(Struct, frozen=True, dict=True):
     """`entry_point` is the image's, so that what is checked is what `docker run` will start.
 
     A `model` is named by its absolute path in the container, or is a hub model to download there.
@@ -72,10 +74,10 @@ class Planner:
             true_hashes=true_hashes(self.record, self.catalog),
         )
         launches = [self.launch(self.catalog.gpus.of_arch(Arch.named(arch))) for arch in archs]
-        return replace(self._plan(launches), contents=contents)
+        return dataclasses.replace(self._plan(launches), contents=contents)
 
     def serving(self, launch: Launch, model: ModelRef) -> Plan:
-        return replace(self._plan([launch]), serve=self._serve(model))
+        return dataclasses.replace(self._plan([launch]), serve=self._serve(model))
 
     def rehearsing(
         self, launch: Launch, model: ModelRef, machine: Machine, compile_jobs: int, dummy: Dummy | None = None
@@ -89,9 +91,13 @@ class Planner:
         for switch in switches_for(self.record, machine, dummy is not None, self.catalog):
             args += switch.serve_args
             env |= switch.env
-        target = replace(target, args=[*args, *target.args], env={**env, **target.env}, machine=machine)
-        serve = replace(self._serve(model), simulated=True, media=list(dummy.media if dummy else ()))
-        return replace(self._plan([launch]), targets=[target], serve=serve)
+        target = dataclasses.replace(
+            target, args=[*args, *target.args], env={**env, **target.env}, machine=machine
+        )
+        serve = dataclasses.replace(
+            self._serve(model), simulated=True, media=list(dummy.media if dummy else ())
+        )
+        return dataclasses.replace(self._plan([launch]), targets=[target], serve=serve)
 
     def _plan(self, launches: Sequence[Launch]) -> Plan:
         """They differ only in their GPUs."""
@@ -121,7 +127,7 @@ class Planner:
         if arch.is_cpu:
             return target
         engine = self.catalog.engines.get(record.engine)
-        return replace(
+        return dataclasses.replace(
             target,
             scripts=_scripts(record, arch),
             machine=machine_for(record, self.catalog.gpus.of_arch(arch), None, self.catalog),

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatch
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
@@ -29,8 +29,7 @@ _COPIES = "copies of a kernel for different GPUs; the real runtime is assumed to
 _NO_COMPAT = "the forward-compatibility libraries were not run: the simulated driver had their CUDA version"
 
 
-@dataclass(frozen=True)
-class Judged:
+class Judged(Struct, frozen=True):
     checks: list[Check]
     rehearsal: Rehearsal
 

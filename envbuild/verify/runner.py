@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import SurroundingsError
 from envbuild.models.ref import ModelRef
@@ -109,7 +111,7 @@ class Runner:
     def _launch(self, goal: Goal, models: Models) -> Launch:
         """Outside a container, only the user's own flag lets a model's code run."""
         only_ours = goal.simulated and models.dummy is not None and not models.dummy.brings_code
-        gpu = dataclasses.replace(goal.gpu, count=goal.count)
+        gpu = replace(goal.gpu, count=goal.count)
         return self._planner.launch(gpu, models.described, self._place.is_image or only_ours)
 
     def _run(self, task: Task, on_event: Callable[[Event], None]) -> None:
@@ -126,7 +128,7 @@ class Runner:
             else:
                 stray.append(redact(line, secrets))
 
-        ending = self._place.run(dataclasses.replace(task, plan=plan), on_line)
+        ending = self._place.run(replace(task, plan=plan), on_line)
         if not isinstance(last, Ended):
             arch = plan.targets[0].arch if plan.serve else None
             detail = f"{ending} before the checks were done"

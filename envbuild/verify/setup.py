@@ -5,8 +5,9 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, Refusal
@@ -32,8 +33,7 @@ from envbuild.verify.checks import findings_check
 from envbuild.verify.options import MOST_GPUS, VerifyOptions
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(Struct, frozen=True):
     """One architecture. A simulated one has no `machine` if the data knows no card of it."""
 
     arch: str
@@ -47,8 +47,7 @@ class Goal:
     """What keeps this machine from serving there."""
 
 
-@dataclass(frozen=True)
-class Models:
+class Models(Struct, frozen=True):
     """`dummy` stands for the user's model on simulated cards. Everywhere else, `real` is served."""
 
     real: LocalModel | None

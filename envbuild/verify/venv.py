@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-import json
 import os
 import shutil
 import socket
@@ -86,7 +84,7 @@ class InVenv:
         with tempfile.TemporaryDirectory(prefix="eb-") as scratch:
             program, plan = Path(scratch, "program.py"), Path(scratch, "plan.json")
             program.write_text(program_source(), encoding="utf-8")
-            plan.write_text(json.dumps(dataclasses.asdict(task.plan)), encoding="utf-8")
+            plan.write_text(task.plan.to_json(), encoding="utf-8")
             home = self._kept_home(task.rehearsed_arch) if task.rehearsed_arch else Path(scratch, "home")
             # As in the image. mlx lists no models where this folder is missing.
             (home / ".cache/huggingface/hub").mkdir(parents=True, exist_ok=True)

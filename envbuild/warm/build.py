@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, known_on_failure

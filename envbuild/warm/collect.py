@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from docker.types import Mount
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, Refusal, SurroundingsError
@@ -27,8 +27,7 @@ from envbuild.verify.verdict import refuse_failures, refuse_inconclusive
 from envbuild.warm.layer import Layer
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Struct, frozen=True):
     """One start of the server. `nvcc_runs` is None on a real GPU, where nothing watches the compilers."""
 
     gpu: str
@@ -37,14 +36,13 @@ class Start:
     nvcc_runs: int | None
 
 
-@dataclass(frozen=True)
-class Warmed:
+class Warmed(Struct, frozen=True):
     """`tar` is an uncompressed layer of `files` files, whose times must stay as they are."""
 
     tar: Path
     files: int
     starts: tuple[Start, ...]
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = {}
     """What the image must set. The caches lie where the compilers look by default."""
 
 
@@ -54,7 +52,7 @@ def check_can_warm(record: Record, options: VerifyOptions, catalog: Catalog) -> 
         raise InputError(
             "usage", f"{record.name} is for the CPU and compiles nothing, so it cannot be warmed."
         )
-    rehearsing = dataclasses.replace(options, require="rehearsed")
+    rehearsing = replace(options, require="rehearsed")
     goals = goals_for(record, rehearsing, catalog, prefer_real=options.driver is None)
     check_folder(record, options, goals, catalog)
     return goals
@@ -97,7 +95,7 @@ def _starts(
     record: Record, built: Built, options: VerifyOptions, catalog: Catalog, progress: Progress
 ) -> Iterator[tuple[Start, Mount]]:
     """Each start with the home folder that it left, which lasts until the next is asked for."""
-    options = dataclasses.replace(options, require="rehearsed")
+    options = replace(options, require="rehearsed")
     goals = check_can_warm(record, options, catalog)
     with models_for(record, options, goals, catalog, progress) as models:
         for goal in goals:

@@ -98,7 +98,9 @@ def test_the_cache_is_counted_and_cleared(tmp_path, monkeypatch):
     root = api.cache().path
     (root / "facts").mkdir(parents=True)
     (root / "facts" / f"{'a' * 64}.v1").write_bytes(b"12345")
-    assert api.cache() == api.cache(clear=True) == api.CacheContents(root, facts=1, pages=0, size=5)
+    held = api.cache()
+    assert held == api.cache(clear=True)
+    assert (held.path, held.facts, held.pages, held.size) == (root, 1, 0, 5)
     assert api.cache().facts == 0
 
 

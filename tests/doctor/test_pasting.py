@@ -94,7 +94,11 @@ def test_a_bare_version_is_the_engines(read):
 
 def test_the_model_and_options_come_from_the_log_too(read):
     found = read("INFO non-default args: {'model': 'org/name', 'tensor_parallel_size': 4}")
-    assert (found.engine, found.model, found.option(["--tensor-parallel-size"])) == ("vllm", "org/name", "4")
+    assert (found.engine, found.model, found.serve_args) == (
+        "vllm",
+        "org/name",
+        ("--tensor-parallel-size", "4"),
+    )
     assert read("image: vllm/vllm-openai\nargs:\n  - --model\n  - org/name").model == "org/name"
 
 

@@ -1,8 +1,8 @@
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from envbuild.findings import on_driver
 from envbuild.rules.judge import judge

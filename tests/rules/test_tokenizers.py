@@ -5,9 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 from uv import find_uv_bin
 
 from envbuild.catalog.conditions import version_matches

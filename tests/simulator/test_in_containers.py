@@ -1,6 +1,5 @@
 """`verify --require rehearsed` on an image of a tiny engine with the real CUDA runtime."""
 
-import dataclasses
 import subprocess
 from pathlib import Path
 
@@ -112,7 +111,7 @@ def test_a_driver_below_the_minimum_is_tried(rehearse):
 def test_a_warm_image_starts_for_another_user_with_no_compiler_and_no_tuning(tiny, catalog, tmp_path):
     record_file, image = tiny
     stack, options = find_stack(str(record_file), tmp_path), parse_options(gpus=["H20"])
-    cold = dataclasses.replace(describe_image(image, stack.record), image="localhost/envbuild:tiny")
+    cold = replace(describe_image(image, stack.record), image="localhost/envbuild:tiny")
     warmed = warm_up(stack, cold, options, tmp_path / "layer.tar", catalog)
     assert (warmed.files, warmed.starts[0].nvcc_runs) == (2, 1)
     tag = add_layer(cold, warmed.tar, "warm", {}, SILENT)

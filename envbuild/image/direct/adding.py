@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from isal import igzip
+from msgspec.structs import replace
 
 from envbuild.image.built import Built
 from envbuild.image.direct.assemble import remember_image

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.formats import Model
 from envbuild.image.built import LayerOutcome
@@ -30,8 +31,7 @@ from envbuild.stack.spec import ImageSpec
 _WITH_BYTECODE = 1.1
 
 
-@dataclass(frozen=True)
-class Assembled:
+class Assembled(Struct, frozen=True):
     image: Image
     layers: tuple[LayerOutcome, ...]
 

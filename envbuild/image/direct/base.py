@@ -8,8 +8,9 @@ import os
 import posixpath
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.formats import Model
@@ -31,8 +32,7 @@ from envbuild.stack.quoting import checked
 _DOCKER_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
 
 
-@dataclass(frozen=True)
-class SourceImage:
+class SourceImage(Struct, frozen=True):
     """An image whose blobs can be brought into the store. `reference` is what an image's label says of it."""
 
     reference: str
@@ -40,7 +40,7 @@ class SourceImage:
     fetch: Callable[[Descriptor], None]
     repository: Repository | None = None
     """Where a registry could mount its layers from."""
-    for_platform: Callable[[Platform], SourceImage | None] = field(default=lambda _platform: None)
+    for_platform: Callable[[Platform], SourceImage | None] = lambda _platform: None
     """The same image for another CPU, if its index has one."""
 
 

@@ -7,8 +7,9 @@ import io
 import posixpath
 import tarfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.image.direct.delivery import Advance
 from envbuild.image.direct.installation import RULES
@@ -28,8 +29,7 @@ _FOR_ALL = Permissions(0o777)
 _NAMES_SHOWN = 6
 
 
-@dataclass(frozen=True)
-class PlannedLayer:
+class PlannedLayer(Struct, frozen=True):
     """Layers with one `key` have the same bytes. `write` gets the files of `wheels`, checked."""
 
     title: str

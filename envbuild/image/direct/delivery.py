@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from envbuild.image.built import LayerOutcome
 from envbuild.image.direct.base import SourceImage
@@ -21,8 +22,7 @@ _SHARE_OF_MAKING = 0.8
 """Of a layer's weight, this much counts as it is made, and the rest as it is sent."""
 
 
-@dataclass(frozen=True)
-class Parcel:
+class Parcel(Struct, frozen=True):
     """One layer to deliver. `obtain` puts its blob in the store, and counts `weight` bytes as it does."""
 
     known: KnownLayer | None

@@ -9,9 +9,10 @@ import json
 import tarfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import Struct
 
 from envbuild.errors import SurroundingsError
 from envbuild.image import daemon
@@ -29,8 +30,7 @@ from envbuild.stack.context import STACK_ID_LABEL
 _CHUNK = 1 << 20
 
 
-@dataclass(frozen=True)
-class KnownLayer:
+class KnownLayer(Struct, frozen=True):
     """A layer whose digests are known, though its blob may be nowhere on this host."""
 
     blob: Descriptor

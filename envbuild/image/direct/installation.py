@@ -11,9 +11,9 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from installer.utils import fix_shebang
+from msgspec import Struct
 
 from envbuild.wheels.archive import Archive, damaged, too_large
 
@@ -30,8 +30,7 @@ if __name__ == "__main__":
 """
 
 
-@dataclass(frozen=True)
-class Venv:
+class Venv(Struct, frozen=True):
     root: str
     python: str
     """Its version, such as 3.12."""
@@ -45,8 +44,7 @@ class Venv:
         return f"{self.root}/bin/python"
 
 
-@dataclass(frozen=True)
-class InstalledFile:
+class InstalledFile(Struct, frozen=True):
     """`content` is a member of the wheel, or what the installer wrote."""
 
     path: str

@@ -7,13 +7,13 @@ import os
 import subprocess
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 import msgspec
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from msgspec import Struct, field
 
 from envbuild.errors import SurroundingsError
 from envbuild.formats import Model
@@ -31,8 +31,7 @@ class Description(Model, frozen=True):
     """The environment's activation scripts, by name."""
 
 
-@dataclass
-class Interpreter:
+class Interpreter(Struct):
     """It sees the base and `scratch`. Nothing that it could have put there is opened outside the sandbox."""
 
     command: tuple[str, ...]

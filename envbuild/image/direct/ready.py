@@ -5,8 +5,9 @@ from __future__ import annotations
 import platform as host
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import SurroundingsError
 from envbuild.hardware.target import PLATFORMS
@@ -25,14 +26,12 @@ class NeedsDockerfile(Exception):
     """Why this image takes a step that runs in a container."""
 
 
-@dataclass(frozen=True)
-class Compiler:
+class Compiler(Struct, frozen=True):
     interpreter: Interpreter
     description: Description
 
 
-@dataclass(frozen=True)
-class ReadyBase:
+class ReadyBase(Struct, frozen=True):
     source: SourceImage
     rootfs: RootFs
     python: BasePython

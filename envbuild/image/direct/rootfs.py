@@ -11,11 +11,11 @@ import re
 import shutil
 import tarfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 from isal import igzip
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.oci.layer import DATA, FOLDER, Permissions
@@ -28,14 +28,13 @@ _MOST_LINKS = 40
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 
 
-@dataclass(frozen=True)
-class RootFs:
+class RootFs(Struct, frozen=True):
     """`permissions` lists the folders and unpacked files that have other than the usual ones."""
 
     folder: Path
-    links: dict[str, str] = field(default_factory=dict)
-    permissions: dict[str, Permissions] = field(default_factory=dict)
-    dropped: set[str] = field(default_factory=set)
+    links: dict[str, str] = {}
+    permissions: dict[str, Permissions] = {}
+    dropped: set[str] = set()
     """The folders that the base has, and that the image must not keep."""
 
     def resolve(self, path: str) -> str:

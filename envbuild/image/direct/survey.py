@@ -5,16 +5,16 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.image.direct.rootfs import RootFs
 
 _DEBIAN_WHEELS = "/usr/share/python-wheels"
 
 
-@dataclass(frozen=True)
-class BasePython:
+class BasePython(Struct, frozen=True):
     """`command` is where the PATH finds it, and `executable` where that leads."""
 
     command: str

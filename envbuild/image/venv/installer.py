@@ -6,11 +6,11 @@ import csv
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import uv
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.image.direct.installation import hash_and_size
@@ -31,8 +31,7 @@ print(json.dumps({"version": version, "include": sysconfig.get_path("include"), 
 """
 
 
-@dataclass(frozen=True)
-class Interpreter:
+class Interpreter(Struct, frozen=True):
     version: str
     include: str
     pips: tuple[str, ...]

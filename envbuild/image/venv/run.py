@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, SurroundingsError
@@ -34,19 +36,17 @@ _ACTIVATION = ("bin/activate", "bin/activate.*", "bin/activate_this.py", "bin/de
 """What `write_activation` replaces."""
 
 
-@dataclass(frozen=True)
-class InstallOptions:
+class InstallOptions(Struct, frozen=True):
     """With `wheels`, no network is used. `force` installs again what is there already."""
 
     python: str | None = None
     wheels: Path | None = None
-    sources: Sources = field(default_factory=Sources)
+    sources: Sources = Sources()
     force: bool = False
     no_disk_check: bool = False
 
 
-@dataclass(frozen=True)
-class Installation:
+class Installation(Struct, frozen=True):
     """`serve` has each distinct line with its architectures. `notes` say what is missing or unchecked."""
 
     installed: Installed

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from envbuild.errors import SurroundingsError
 from envbuild.index.model_releases import updated_history

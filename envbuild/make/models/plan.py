@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.findings import Finding, errors, min_driver, on_driver
@@ -121,9 +120,9 @@ class ModelJudge:
 def named(finding: Finding, model: ModelDescription, among: Sequence[ModelDescription]) -> Finding:
     if len(among) == 1:
         return finding
-    return msgspec.structs.replace(finding, message=f"{model.name}: {finding.message}")
+    return replace(finding, message=f"{model.name}: {finding.message}")
 
 
 def _not_needed(warning: Finding) -> Finding:
     remedy = "No model that was named is known to launch them."
-    return msgspec.structs.replace(warning, severity="note", remedy=remedy)
+    return replace(warning, severity="note", remedy=remedy)

@@ -7,11 +7,10 @@ the matrix, or else resolved.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec.structs import replace
 from packaging.version import Version
 
 from envbuild.errors import SurroundingsError
@@ -150,7 +149,7 @@ class ModelSearch:
             constraints = set()
         if not extras and not constraints:
             return answer
-        inputs = msgspec.structs.replace(
+        inputs = replace(
             request.inputs,
             extras=tuple(sorted({*request.inputs.extras, *extras})),
             constraints=tuple(sorted({*request.inputs.constraints, *constraints})),

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from envbuild.models.config import LAYER_COUNT_KEYS, Config
 from envbuild.models.shape import read_shape
@@ -20,16 +21,14 @@ _FEATURE_KEYS = ("vision_feature_layer", "select_layer", "mm_vision_select_layer
 _LONGEST_UNSTATED_PATTERN = 6
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """The language model or a tower: which of its `count` layers stay, by their old indexes."""
 
     kept: tuple[int, ...]
     count: int
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(Struct, frozen=True):
     """`language` is None where the config does not show the kinds of its layers, which then all stay."""
 
     config: dict[str, Any]

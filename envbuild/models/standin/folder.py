@@ -6,10 +6,11 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.models.config import LANGUAGE_KEYS, Config
@@ -32,8 +33,7 @@ _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _SHARD = re.compile(r"(?!consolidated|adapter_).*\.safetensors")
 
 
-@dataclass(frozen=True)
-class Dummy:
+class Dummy(Struct, frozen=True):
     """`described` is the model as cut. `limits` say how it differs from the real one."""
 
     model: LocalModel

@@ -7,8 +7,9 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from envbuild.errors import InputError
 from envbuild.models.config import LAYER_COUNT_KEYS, Config
@@ -24,8 +25,7 @@ _PER_WORD = 8
 _FP8_BLOCK = 128
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(Struct, frozen=True):
     """`dtype` is as safetensors spells it."""
 
     dtype: str

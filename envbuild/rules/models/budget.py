@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.model_data import Serving
@@ -42,8 +42,7 @@ def _number(options: Options, role: Role, words: Sequence[str]) -> float:
         return 0
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(Struct, frozen=True):
     """`total` is the card's memory as CUDA gives it. All sizes are bytes on each of `count` GPUs."""
 
     model: ModelDescription

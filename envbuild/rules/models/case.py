@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
+
+from msgspec import Struct
 
 from envbuild.catalog.conditions import version_matches
 from envbuild.catalog.engine import Engine
@@ -24,8 +25,7 @@ Remark = Finding | str
 """A finding, or a sentence that says what was not judged."""
 
 
-@dataclass(frozen=True)
-class ModelCase:
+class ModelCase(Struct, frozen=True, dict=True):
     """`subject` holds whatever is known of the installed packages, and at least the engine's version."""
 
     model: ModelDescription

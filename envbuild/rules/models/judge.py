@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.model_data import Tight
 from envbuild.findings import Finding
@@ -25,8 +25,7 @@ from envbuild.rules.subject import Subject
 _FIRST_WITH_BFLOAT16 = Arch(80)
 
 
-@dataclass(frozen=True)
-class ModelVerdict:
+class ModelVerdict(Struct, frozen=True):
     """`findings` are for all drivers; `on_driver` narrows them to one."""
 
     findings: tuple[Finding, ...]
@@ -77,7 +76,7 @@ def budget_of(case: ModelCase, gpu: Gpu, tight: Tight | None = None) -> Budget:
     serving = serving_on(case.data.serving, case.version, gpu)
     if tight:
         stated = {"memory_share": tight.memory_share, "reserve_mib": tight.reserve_mib}
-        serving = msgspec.structs.replace(serving, **{k: v for k, v in stated.items() if v is not None})
+        serving = replace(serving, **{k: v for k, v in stated.items() if v is not None})
     flags = (*(tight.serve_args if tight else ()), *case.subject.serve_args)
     total = case.knowledge.catalog.cards.cuda_memory_mib(gpu) << 20
     return Budget(as_loaded(case, gpu.arch), with_flags(serving, case.options, flags), total)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from envbuild.catalog.model_data import Serving
 from envbuild.findings import Finding, Severity, errors
@@ -24,8 +26,7 @@ _DOUBT = 0.05
 """The part of a card by which the estimate may be wrong."""
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Struct, frozen=True):
     """The model on one kind of card. A figure that could not be worked out is None."""
 
     gpus_used: int = 1
@@ -43,8 +44,7 @@ class Placement:
         return not errors(remark for remark in self.remarks if isinstance(remark, Finding))
 
 
-@dataclass(frozen=True)
-class MemoryRule:
+class MemoryRule(Struct, frozen=True):
     budget: Budget
     package: str
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
@@ -18,8 +18,7 @@ from envbuild.rules.models.case import ModelCase, Remark
 from envbuild.rules.models.support import falls_back_to_transformers, lacking_architecture
 
 
-@dataclass(frozen=True)
-class _Demand:
+class _Demand(Struct, frozen=True):
     """`releases` is None if it is unknown which have it."""
 
     what: str

@@ -23,11 +23,12 @@ def test_the_pull_request_carries_the_diff(tmp_path, open_requests, action):
         (checkout / folder / "matrix.md").touch()
     (checkout / "README.md").touch()
     *_, old, new = (path for path in stacks_in(shipped_root()) if path.match("vllm-*-x86_64.toml"))
-    shutil.copy(old, checkout / "lockfiles")
+    for file in (old, old.with_suffix(".txt")):
+        shutil.copy(file, checkout / "lockfiles")
     before = f"""
         git init -q --bare ../origin; git init -q; git remote add origin ../origin
         git add .; git -c user.name=test -c user.email=test@example.com commit -qm Before
-        rm lockfiles/*.toml; cp "{new}" lockfiles
+        rm lockfiles/vllm-*; cp "{new}" "{new.with_suffix(".txt")}" lockfiles
         envbuild() {{ "{sys.executable}" -m envbuild "$@"; }}
         gh() {{ case $2 in list) echo {open_requests} ;; {action}) cp "${{@: -1}}" ../sent.md ;; esac; }}
     """

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from envbuild.errors import SurroundingsError
 from envbuild.image.direct.store import open_store
 from envbuild.image.venv.run import InstallOptions, provide
@@ -27,4 +29,5 @@ def cached_environment(
             )
         entry.mkdir(parents=True, exist_ok=True)
         entry.touch()
-        yield provide(record, entry / "venv", options, progress).installed
+        # Compiling every module takes longer than all the rest. A trial compiles the few that it imports.
+        yield provide(record, entry / "venv", replace(options, bytecode=False), progress).installed

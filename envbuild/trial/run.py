@@ -173,6 +173,7 @@ class Trials(Struct, frozen=True):
         toolkit = [installed.host_toolkit] if installed.host_toolkit else []
         readable = [*environment_files(installed.folder), *toolkit, program, plan, start.dummy.model.folder]
         variables = installed.environment({"PATH": os.defpath, "HOME": str(home), "USER": "envbuild"})
+        variables["PYTHONPYCACHEPREFIX"] = str(home / "bytecode")
         secrets = [secret.value for secret in launch.service.own.secrets]
         stdio = {
             "stdout": subprocess.PIPE,

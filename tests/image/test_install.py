@@ -97,7 +97,7 @@ def test_a_patched_pip_of_the_interpreter_is_no_change_until_it_is_changed(tmp_p
     folder = tmp_path / "env"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     record = replace(draft(**HERE), wheels=())
-    installer.fill(folder, record, installer.Interpreter("", "", (str(patched),)), {}, SILENT)
+    installer.fill(folder, record, installer.Interpreter("", "", (str(patched),)), {}, True, SILENT)
     (site,) = folder.glob("lib/*/site-packages")
     assert "match their hashes" in check_files({}, str(site))
     (site / "pip/__init__.py").write_text("'changed'")

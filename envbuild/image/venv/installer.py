@@ -82,12 +82,18 @@ def create(folder: Path, record: Record, python: str | None, offline: bool) -> I
 
 
 def fill(
-    folder: Path, record: Record, interpreter: Interpreter, wheels: Mapping[str, Path], progress: Progress
+    folder: Path,
+    record: Record,
+    interpreter: Interpreter,
+    wheels: Mapping[str, Path],
+    bytecode: bool,
+    progress: Progress,
 ) -> None:
     """Install from `wheels`, by file name, with no network. Scratch files go beside `folder`."""
+    compiling = ["--compile-bytecode"] if bytecode else []
     if interpreter.pips and "pip" not in record.versions:
         # Or else `pip` in the activated shell would be that of another environment.
-        _install(folder, interpreter.pips[0])
+        _install(folder, *compiling, interpreter.pips[0])
         _record_as_installed(next(folder.glob("lib/*/site-packages/pip-*.dist-info/RECORD")))
     with progress.work("Installing", sum(pin.unpacked for pin in record.wheels)) as advance:
         for layer in plan_layers(record.wheels):
@@ -95,7 +101,7 @@ def fill(
             for step in layer.steps:
                 listing = folder.with_name("step.txt")
                 listing.write_text(_requirements(step, wheels), "utf-8")
-                _install(folder, *PIP_FLAGS, "-r", listing.name)
+                _install(folder, *compiling, *PIP_FLAGS, "-r", listing.name)
                 advance(sum(pin.unpacked for pin in step))
 
 
@@ -119,7 +125,7 @@ def _requirements(pins: Sequence[Pin], wheels: Mapping[str, Path]) -> str:
 
 def _install(folder: Path, *arguments: str) -> None:
     # The cache is on the same file system, so each file is written once and then linked.
-    flags = ["--offline", "--no-index", "--cache-dir=cache", "--link-mode=hardlink", "--compile-bytecode"]
+    flags = ["--offline", "--no-index", "--cache-dir=cache", "--link-mode=hardlink"]
     where = [f"--directory={folder.parent}", f"--python={folder / 'bin/python'}"]
     done = _uv("pip", "install", *flags, *where, *arguments, variables={"UV_NO_INSTALLER_METADATA": "1"})
     if not done.returncode:

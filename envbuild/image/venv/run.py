@@ -44,6 +44,7 @@ class InstallOptions(Struct, frozen=True):
     sources: Sources = Sources()
     force: bool = False
     no_disk_check: bool = False
+    bytecode: bool = True
 
 
 class Installation(Struct, frozen=True):
@@ -108,8 +109,8 @@ def provide(record: Record, folder: Path, options: InstallOptions, progress: Pro
         write_activation(installed)
         toolkit = str(installed.host_toolkit) if installed.host_toolkit else None
         write_receipt(folder, Receipt(RECEIPT_FORMAT, entries, record, toolkit, packages))
-        if damaged or edited(folder, *_ACTIVATION):
-            receipt_file(folder).touch()
+        # Or else each run would read again the files that were touched and are sound.
+        receipt_file(folder).touch()
 
     moved = [f"Files that you had added or changed were in the way, and are now in {kept}"] * kept.exists()
     return Installation(installed, anew or bool(damaged), {}, tuple(moved))
@@ -145,7 +146,7 @@ def _assembled(installed: Installed, options: InstallOptions, progress: Progress
             progress.say(f"Fetching {len(record.wheels)} wheels")
             paths = wheelhouse.download_pins(record.wheels, downloads, options.sources.settings(), progress)
             wheels = {path.name: path for path in paths}
-        installer.fill(new.folder, record, interpreter, wheels, progress)
+        installer.fill(new.folder, record, interpreter, wheels, options.bytecode, progress)
         if record.runtime.cuda_home:
             _make_toolkit(new.site_packages / checked(record.runtime.cuda_home, "relative path"))
         yield new.folder

@@ -33,7 +33,8 @@ def release_errors(judge: ModelJudge, request: Request, version: str) -> list[Fi
         case = judge.cases.of_release(
             model, request.engine, version, None if request.variant else target.platform
         )
-        findings = [*judge_model(model, case.subject, target.gpus, judge.cases.knowledge).findings]
+        subject = replace(case.subject, serve_args=judge.own.serve_args)
+        findings = [*judge_model(model, subject, target.gpus, judge.cases.knowledge).findings]
         if not overrides_transformers(request):
             findings += out_of_bounds(case)
         found += [named(f, model, request.models) for f in errors(waive(findings, request.inputs.allow))]

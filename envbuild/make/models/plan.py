@@ -34,7 +34,7 @@ class ModelJudge:
     def __init__(
         self, catalog: Catalog, options: MakeOptions, out: Path, progress: Progress = SILENT
     ) -> None:
-        self.cases = ModelCases(catalog)
+        self.cases, self.own = ModelCases(catalog), options.own
         self._options, self._out, self._progress = options, out, progress
         self._ran: dict[tuple[str, int | None], Trial | None] = {}
 
@@ -43,7 +43,7 @@ class ModelJudge:
     ) -> Iterator[tuple[Settled, ModelVerdict]]:
         """For each kind of card. What the rules refuse is not tried."""
         for gpu in target.gpus:
-            launch = plan_launch(Service.of(model, gpu, self._options.own), record, self.cases)
+            launch = plan_launch(Service.of(model, gpu, self.own), record, self.cases)
             findings = judge_launch(launch, self.cases).findings
             driver = target.driver or min_driver(findings)
             runs = may_run and self._options.try_model and not errors(on_driver(findings, target.driver))

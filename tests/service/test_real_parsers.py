@@ -1,17 +1,27 @@
 """Each shipped release's own parser takes every flag that the data can put on its line."""
 
 import os
-import shutil
+import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
+import uv
 
-from envbuild import api
+from envbuild.image.venv import installer
 from envbuild.models.knowledge import ModelKnowledge
+from envbuild.models.ref import ModelRef
 from envbuild.paths import shipped_root
 from envbuild.probe.arguments import parse_only
 from envbuild.probe.session import Failed
 from envbuild.rules.models.budget import serving_on
+from envbuild.service.cases import ModelCases
+from envbuild.service.own import OwnSetup
+from envbuild.service.plan import plan_launch
+from envbuild.service.service import Service
+from envbuild.simulator.build import build
+from envbuild.simulator.choice import machine_for
+from envbuild.stack.installed import Installed
 from envbuild.stack.store import read_stack
 
 MODEL = "/models/placeholder"
@@ -46,21 +56,34 @@ def every_flag(record, catalog):
     return words + [word for support in record.archs.values() for word in support.serve_args]
 
 
-@pytest.fixture
-def folder():
-    """Removed at once, since each environment takes about 10 GB."""
-    path = tempfile.mkdtemp(prefix="envbuild-parser-")
-    yield path
-    shutil.rmtree(path)
+def check_parser(installed, catalog, scratch):
+    """Through a Launch, since an option may change how the model must be named."""
+    record = installed.record
+    env = {**installed.environment(os.environ), "HF_HUB_OFFLINE": "1"}
+    gpu = catalog.gpus.parse(next(reversed(record.archs)))
+    if record.engine == "vllm":  # It builds its parser only if it sees a GPU.
+        env |= build(machine_for(record, gpu, None, catalog), installed.site_packages, scratch, ["gcc"]).env(
+            env
+        )
+
+    def parse(*flags):
+        launch = plan_launch(Service(gpu, ModelRef(MODEL), own=OwnSetup(flags)), record, ModelCases(catalog))
+        return parse_only(launch.command(), MODEL, 900, env)
+
+    assert parse(*every_flag(record, catalog))
+    with pytest.raises(Failed) as refusal:
+        parse("--no-such-option")
+    assert "no-such-option" in refusal.value.log
 
 
 @pytest.mark.large
 @pytest.mark.parametrize("release", RELEASES)
-def test_the_parser_takes_every_option_of_its_table(release, catalog, folder):
-    installed = api.install(RELEASES[release], to=f"{folder}/venv").installed
-    runtime = installed.record.runtime
-    env = {**installed.environment(os.environ), **runtime.probe.env, "HF_HUB_OFFLINE": "1"}
-    command = [*runtime.command, *(word.replace("{model}", MODEL) for word in runtime.model_args)]
-    assert parse_only([*command, *every_flag(installed.record, catalog)], MODEL, 600, env)
-    with pytest.raises(Failed):
-        parse_only([*command, "--no-such-option"], MODEL, 600, env)
+def test_the_parser_takes_every_option_of_its_table(release, catalog, tmp_path):
+    """Each environment takes up to 10 GB, and goes at once. With no bytecode, it is there sooner."""
+    stack = RELEASES[release]
+    with tempfile.TemporaryDirectory(prefix="envbuild-parser-") as folder:
+        installed = Installed(Path(folder), stack.record)
+        installer.create(installed.folder, stack.record, None, offline=False)
+        sync = ["pip", "sync", "--quiet", "--no-cache", "--python", installed.python, stack.lockfile]
+        subprocess.run([uv.find_uv_bin(), *sync], check=True)
+        check_parser(installed, catalog, tmp_path)

@@ -160,7 +160,7 @@ def load_settings(
         raise InputError(
             "bad-index", f"Bad timeout or retries in your uv or pip settings: {error}."
         ) from error
-    strategy = first("strategy") or IndexSettings.strategy
+    strategy = first("strategy") or IndexSettings().strategy
     if not first("strategy") and first("merges_indexes"):
         strategy = "unsafe-first-match"
     if strategy not in _STRATEGIES:

@@ -47,8 +47,7 @@ def tiny(base_image, toolkit, programs, tmp_path_factory):
         runtime=Runtime(COMMAND, ("--model", "{model}"), 8000, "/health"),
         wheels=(Pin("tiny", "1.0", wheel.name, "0" * 64, 1, 1, "engine"),),
     )
-    record_file = folder / "lockfiles" / f"{record.name}.toml"
-    record_file.parent.mkdir()
+    record_file = folder / f"{record.name}.toml"
     record_file.write_text(to_toml(record))
 
     script = f"python -m venv --without-pip /opt/venv; python -m zipfile -e /mnt/{wheel.name} {SITE}"

@@ -100,9 +100,9 @@ def _model_rows(plan: ModelPlan) -> Iterator[tuple[str, str]]:
         yield "Weights", f"{trial.weight_bytes / 2**30:.2f} GiB on each GPU, by the engine"
     elif model.weights and model.weight_bytes:
         yield "Weights", f"{model.weight_bytes / 2**30:.1f} GiB, {_BASES[model.weights.basis]}"
-    if trial and trial.kv_tokens:
-        size = f"{trial.kv_cache_bytes / 2**30:.2f} GiB on each GPU, " if trial.kv_cache_bytes else ""
-        yield "KV cache", f"{size}{trial.kv_tokens:,} tokens, by the engine"
+    if trial and trial.kv_cache_bytes:
+        tokens = f", {trial.kv_tokens:,} tokens" if trial.kv_tokens else ""
+        yield "KV cache", f"{trial.kv_cache_bytes / 2**30:.2f} GiB on each GPU{tokens}, by the engine"
     elif model.kv_bytes_per_token:
         yield "KV cache", f"{model.kv_bytes_per_token / 1024:g} KiB a token"
     if plan.gpus_needed:

@@ -35,7 +35,9 @@ class Settled(Struct, frozen=True):
     def verdict(self, cases: ModelCases) -> ModelVerdict:
         """What the rules say, and what the engine said. Its figures replace those of the formula."""
         launch, trial = self.launch, self.trial
-        is_measured = bool(trial and trial.result == "started" and launch.service.gpu.memory_mib)
+        is_measured = bool(
+            trial and trial.result == "started" and trial.max_context and launch.service.gpu.memory_mib
+        )
         ruled = judge_launch(launch, cases, is_measured)
         findings = [self._stop(each, "note", "The line avoids that.") for each in self.refuted]
         if trial and trial.result == "failed":

@@ -30,6 +30,7 @@ class Card(Model, frozen=True):
     """`name` is as in gpus.toml, and `reported` is what the driver calls the card.
 
     `memory_mib` is nvidia-smi's figure. Engines go by CUDA's, `cuda_memory_mib`, which is lower.
+    `nccl_mib` is what NCCL's buffers take where several such cards work together. NVLink makes it more.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Card(Model, frozen=True):
     multiprocessors: Positive
     l2_kib: Positive
     cuda_memory_mib: Positive | None = None
+    nccl_mib: Positive = 512
 
     def __post_init__(self) -> None:
         Arch.named(self.arch)

@@ -73,6 +73,7 @@ def machine_for(
         memory=memory_mib << 20,
         cuda_memory=card.cuda_memory_of(memory_mib) << 20,
         multiprocessors=card.multiprocessors,
+        nccl_buffers=card.nccl_mib << 20,
         l2_cache=card.l2_kib << 10,
         shared_per_multiprocessor=multiprocessor.shared_kib << 10,
         shared_per_block=multiprocessor.shared_kib_per_block << 10,

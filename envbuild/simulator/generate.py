@@ -15,24 +15,23 @@ HARMLESS = {
         Ctx(Synchronize|SetLimit|SetCacheConfig) | DevicePrimaryCtx(Release|SetFlags)
         | (Stream|Event)(Destroy|Query) | EventSynchronize | (Module|Library)Unload | FuncLoad
         | (Func|Kernel)SetCacheConfig | Mem(Map|Unmap|SetAccess) | TensorMap(Encode\w+|ReplaceAddress)
-        | Profiler(Start|Stop) | Logs(Register|Unregister)Callback
+        | GraphDestroy | Profiler(Start|Stop) | Logs(Register|Unregister)Callback
     )(_v\d)?""",
     "libcudart": r"""__cuda(Register(FatBinaryEnd|Var|HostVar|UnifiedTable)|UnregisterFatBinary) | cuda(
         Device(Synchronize|SetLimit|SetCacheConfig|SetMemPool) | (Stream|Event)(Destroy|Query)
         | SetDeviceFlags | EventSynchronize | StreamSetAttribute | ThreadExchangeStreamCaptureMode
-        | FuncSetCacheConfig | Graph(Destroy|ExecDestroy|Upload)
+        | FuncSetCacheConfig | Graph(Destroy|Upload)
         | MemPool(Destroy|SetAttribute|SetAccess|TrimTo) | MemcpyToSymbol(Async)? | LibraryUnload
         | Profiler(Start|Stop)
     )""",
     "libnvidia-ml": r"nvml(Init(_v2|WithFlags)?|Shutdown)",
-    "libcublas": r"cublas(Set\w+|[SDCZH][a-z]\w+|Gemm\w+|DotEx)",
-    "libcublasLt": r"cublasLt(\w*Destroy|\w+SetAttribute|Matmul)",
-    "libnccl": r"""nccl(
-        Group(Start|End) | Comm(Destroy|Abort|Finalize|(Window)?Deregister) | AllReduce | AllGather
-        | Reduce(Scatter)? | Broadcast | Bcast | Send | Recv
-    )""",
+    "libcublas": r"cublasSet\w+",
+    "libcublasLt": r"cublasLt(\w*Destroy|\w+SetAttribute)",
+    "libnccl": r"nccl(Group(Start|End)|Comm(Destroy|Abort|Finalize|(Window)?Deregister))",
 }
 """Functions that answer nothing, so that success is all there is to imitate. Any other is refused."""
+_WORK = re.compile(r"cublas([SDCZH][a-z]\w+|Gemm\w+|DotEx|LtMatmul)|nccl(Reduce|Broadcast|Bcast|Send|Recv)")
+"""But for these, which would launch a kernel. They succeed too, and count in a graph's size."""
 
 _FIRST_WITH_PER_THREAD_STREAMS = 7000
 _REFUSE = "int refuse(const char *call, const void *caller);\n"
@@ -53,6 +52,7 @@ def card_header(machine: Machine, trace: Path) -> str:
         "CARD_ARCH": machine.arch,
         "CARD_INSTALLED_MEMORY": f"{machine.memory}LL",
         "CARD_MEMORY": f"{machine.cuda_memory}LL",
+        "CARD_NCCL_BYTES": f"{machine.nccl_buffers}LL",
         "CARD_MULTIPROCESSORS": machine.multiprocessors,
         "CARD_L2_CACHE": machine.l2_cache,
         "CARD_SHARED_PER_MULTIPROCESSOR": machine.shared_per_multiprocessor,
@@ -122,13 +122,15 @@ def entry_point_table(entry_points: Mapping[str, tuple[str, int]]) -> str:
 def remaining_functions(library: str, exports: Collection[str], written: Collection[str]) -> tuple[str, str]:
     """C for each export that `written` lacks, and a linker script for those that are another's alias."""
     harmless = re.compile(HARMLESS[library], re.VERBOSE)
-    source, aliases = [_REFUSE], []
+    source, aliases = [_REFUSE, "int sim_library_work(void);\n"], []
     for symbol in sorted(set(exports) - set(written)):
         plain = _PER_THREAD.sub("", symbol)
         if plain != symbol and plain in exports:
             aliases.append(f"{symbol} = {plain};\n")
         elif harmless.fullmatch(symbol):
             source.append(f"int {symbol}(void) {{ return 0; }}\n")
+        elif _WORK.fullmatch(symbol):
+            source.append(f"int {symbol}(void) {{ return sim_library_work(); }}\n")
         else:
             source.append(_refusing(symbol))
     return "".join(source), "".join(aliases)

@@ -25,6 +25,7 @@ class Machine:
     memory: int
     multiprocessors: int
     cuda_memory: int
+    nccl_buffers: int
     l2_cache: int
     shared_per_multiprocessor: int
     shared_per_block: int

@@ -14,7 +14,7 @@ from tests.support.serving import compile_library, needs_gcc
 
 pytestmark = [pytest.mark.index, pytest.mark.xdist_group("toy-images"), needs_gcc]
 
-NCCL = ("GetUniqueId", "CommInitRank", "CommSplit", "CommCount", "CommUserRank", "CommCuDevice")
+NCCL = ("GetUniqueId", "CommInitRank", "CommSplit", "CommCount", "CommUserRank", "CommCuDevice", "AllGather")
 PRELUDE = """
 import json, sys
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +85,23 @@ cuda.cudaFree(block), cuda.cudaSetDevice(2)
 print(json.dumps([*seen, free()]))
 """
     assert ask(script) == [18, 2, 78, 2, 78]
+
+
+def test_nccl_takes_most_of_its_buffers_at_the_first_large_message(ask):
+    script = """
+class Id(Structure):
+    _fields_ = [("bytes", c_char * 128)]
+def mib():
+    return answer(cuda.cudaMemGetInfo, kind=c_size_t, after=[byref(c_size_t())]).value >> 20
+seen = [mib()]
+answer(nccl.ncclCommInitRank, kind=c_void_p, after=[4, answer(nccl.ncclGetUniqueId, kind=Id), 0])
+for numbers in (1, 1 << 20, 1 << 20):
+    nccl.ncclAllGather(None, None, c_size_t(numbers))
+    seen.append(mib())
+print(json.dumps([before - after for before, after in zip(seen, seen[1:])]))
+"""
+    communicator, large, again = ask(script)
+    assert again == 0 < communicator < large
 
 
 def test_threads_keep_their_devices_and_split_a_communicator(ask):

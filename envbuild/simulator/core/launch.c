@@ -68,6 +68,8 @@ int sim_launch(const struct launch *launch, int bad_shape)
     if (error || (error = check_limits(launch, bad_shape)))
         return error;
     if (!kernel->launched) {
+        if ((error = sim_charge_new_kernel()))
+            return error;
         kernel->on_host = sim_host_kernel(kernel->name);
         kernel->program = kernel->module->ptx ? sim_read_ptx(kernel->module->ptx, kernel->name) : NULL;
         kernel->launched = true;

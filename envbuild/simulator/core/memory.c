@@ -7,9 +7,6 @@
 
 #include "simulator.h"
 
-/* What a context takes before the first allocation. */
-#define CONTEXT_BYTES (512LL << 20)
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *blocks;
 static atomic_llong used[CARD_COUNT];
@@ -45,13 +42,13 @@ int sim_charge(int device, long long bytes)
     int card = sim_card_of(device);
     if (card < 0)
         return INVALID_DEVICE;
-    if (atomic_fetch_add(&used[card], bytes) + bytes <= CARD_MEMORY - CONTEXT_BYTES)
+    if (atomic_fetch_add(&used[card], bytes) + bytes <= CARD_MEMORY - sim_context_bytes())
         return OK;
     used[card] -= bytes;
     return OUT_OF_MEMORY;
 }
 
-size_t sim_free_memory(int card) { return card < 0 ? 0 : CARD_MEMORY - CONTEXT_BYTES - used[card]; }
+size_t sim_free_memory(int card) { return card < 0 ? 0 : CARD_MEMORY - sim_context_bytes() - used[card]; }
 
 bool sim_in_use(int device) { return sim_card_of(device) >= 0 && in_use[device]; }
 

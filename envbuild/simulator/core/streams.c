@@ -1,4 +1,4 @@
-/* Streams, events and graph capture. All work is done when its call returns. No handle is ever freed. */
+/* Streams, events and graph capture. All work is done when its call returns. Streams and events are never freed. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@
 #define LAST_CONSTANT 2
 
 static atomic_ullong last_id;
-static _Thread_local struct stream default_stream;
+static _Thread_local struct stream default_stream, *last_captured;
 
 struct stream *sim_new_stream(unsigned flags, int priority)
 {
@@ -41,7 +41,8 @@ int sim_begin_capture(struct stream *stream)
     if (sim_capture(stream))
         return ILLEGAL_STATE;
     stream->graph = malloc(sizeof *stream->graph);
-    *stream->graph = (struct graph){++last_id, 0, true};
+    *stream->graph = (struct graph){.id = ++last_id, .capturing = true};
+    last_captured = stream;
     return OK;
 }
 
@@ -75,11 +76,36 @@ int sim_wait_for_event(struct stream *stream, const struct event *event)
     return OK;
 }
 
-/* Its launches were checked as they were captured. */
-int sim_launch_graph(const struct graph *graph)
+int sim_library_work(void)
 {
-    if (!graph)
+    sim_captured(last_captured);
+    return OK;
+}
+
+int sim_instantiate_graph(struct graph **executable, const struct graph *graph)
+{
+    int error = graph ? sim_charge(sim_device(), sim_graph_bytes(graph->nodes)) : INVALID_VALUE;
+    if (error)
+        return error;
+    *executable = malloc(sizeof **executable);
+    **executable = (struct graph){.id = ++last_id, .nodes = graph->nodes, .device = sim_device()};
+    return OK;
+}
+
+int sim_destroy_executable(struct graph *executable)
+{
+    if (!executable)
         return INVALID_VALUE;
-    sim_age_contents(graph->nodes);
+    sim_charge(executable->device, -sim_graph_bytes(executable->nodes));
+    free(executable);
+    return OK;
+}
+
+/* Its launches were checked as they were captured. */
+int sim_launch_graph(const struct graph *executable)
+{
+    if (!executable)
+        return INVALID_VALUE;
+    sim_age_contents(executable->nodes);
     return OK;
 }

@@ -96,6 +96,16 @@ bool sim_in_use(int device);
 struct block sim_block_at(const void *pointer);
 bool sim_on_device(enum memory_kind kind);
 
+/* ---- overhead.c */
+
+long long sim_context_bytes(void);
+long long sim_cublas_bytes(void);
+long long sim_graph_bytes(size_t nodes);
+long long sim_communicator_bytes(int ranks);
+/* At a kernel's first launch, and at each collective. */
+int sim_charge_new_kernel(void);
+int sim_charge_message(size_t numbers);
+
 /* ---- contents.c */
 
 struct stream;
@@ -207,6 +217,7 @@ struct graph {
     unsigned long long id;
     size_t nodes;
     bool capturing;
+    int device; /* Of one that can be launched. */
 };
 
 struct stream {
@@ -236,4 +247,8 @@ int sim_synchronize(const struct stream *stream);
 struct event *sim_new_event(void);
 int sim_record_event(struct event *event, struct stream *stream);
 int sim_wait_for_event(struct stream *stream, const struct event *event);
-int sim_launch_graph(const struct graph *graph);
+/* Work of a library that is replaced whole. It adds a node to the graph that this thread captures. */
+int sim_library_work(void);
+int sim_instantiate_graph(struct graph **executable, const struct graph *graph);
+int sim_launch_graph(const struct graph *executable);
+int sim_destroy_executable(struct graph *executable);

@@ -254,7 +254,7 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
     return sim_charge(handle % CARD_COUNT, -(long long)(handle / CARD_COUNT));
 }
 
-/* ---- Streams and events */
+/* ---- Streams, events and graphs */
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
 {
@@ -289,6 +289,14 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
     return sim_end_capture(sim_stream(stream), (struct graph **)graph);
 }
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags)
+{
+    return sim_instantiate_graph((struct graph **)executable, (struct graph *)graph);
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) { return sim_launch_graph((struct graph *)executable); }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { return sim_destroy_executable((struct graph *)executable); }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {

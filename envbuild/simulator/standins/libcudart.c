@@ -359,7 +359,12 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t 
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long flags)
 {
-    return ANSWER(executable, (cudaGraphExec_t)graph);
+    return result(sim_instantiate_graph((struct graph **)executable, (struct graph *)graph));
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable)
+{
+    return result(sim_destroy_executable((struct graph *)executable));
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long flags)

@@ -56,6 +56,8 @@ int ncclCommInitRank(struct communicator **communicator, int size, struct unique
 {
     if (rank < 0 || rank >= size || size > CARD_COUNT)
         return INVALID_ARGUMENT;
+    if (sim_charge(sim_device(), sim_communicator_bytes(size)))
+        return CUDA_ERROR;
     *communicator = malloc(sizeof **communicator);
     return ANSWER(*communicator, ((struct communicator){id, size, rank, sim_device(), 0}));
 }
@@ -64,6 +66,12 @@ int ncclCommInitRankConfig(struct communicator **communicator, int size, struct 
 {
     return ncclCommInitRank(communicator, size, id, rank);
 }
+
+static int collective(size_t numbers) { return sim_charge_message(numbers) ? CUDA_ERROR : sim_library_work(); }
+
+int ncclAllReduce(const void *from, void *to, size_t numbers) { return collective(numbers); }
+int ncclAllGather(const void *from, void *to, size_t numbers) { return collective(numbers); }
+int ncclReduceScatter(const void *from, void *to, size_t numbers) { return collective(numbers); }
 
 struct member {
     int color, key, rank;

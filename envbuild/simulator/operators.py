@@ -32,7 +32,18 @@ _registrations: list[Any] = []
 def load() -> None:
     """torch calls this as it is imported. Before 2.9 it cannot hand out an operator's own kernel."""
     if hasattr(torch.library, "get_kernel"):
-        torch.cuda._lazy_call(_wrap_operators)
+        torch.cuda._lazy_call(_start)
+
+
+def _start() -> None:
+    try:
+        _wrap_operators()
+    except Exception as error:  # A later torch may differ, and that says nothing of the stack.
+        _note_limit(f"torch's operators ({type(error).__name__})")
+
+
+def _note_limit(what: str) -> None:
+    _core.sim_trace(b"limit\t%s\t%s", torch.__file__.encode(), what.encode())
 
 
 def _wrap_operators() -> None:
@@ -49,7 +60,8 @@ def _wrap_operators() -> None:
                 continue
             operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
             if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
-                library.impl(operator, _Wrapped(operator).call, "CUDA", with_keyset=True)
+                library.impl(operator, _Wrapped(operator).call, "CUDA", with_keyset=True, allow_override=True)
+    torch.library._impls.difference_update(library._op_impls)  # The engine may override them too.
     _core.sim_keep_contents()
 
 
@@ -78,6 +90,8 @@ class _Wrapped:
         try:
             result = self._on_gpu.call_boxed(keys, *args, **kwargs)
         except RuntimeError as error:
+            if "Expected a value of type" in str(error):
+                _note_limit(f"the arguments of {self._operator.name()}")
             # As in `2 ** tensor`, it has put a plain number on the GPU, which torch cannot pass to Python.
             if "pybind_utils" not in str(error):
                 raise

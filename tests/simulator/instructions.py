@@ -109,6 +109,8 @@ CODE = [
     "@%q bra again; bar.warp.sync -1; shfl.sync.bfly.b32 %d32, %d32, 1, 31, -1",
     "mov.u32 %a32, %nctaid.x; mov.u32 %b32, %ntid.x; mov.u32 %c32, %laneid; "
     "mad.lo.u32 %d32, %a32, %b32, %c32",
+    "and.b32 %c32, %c32, 1; table: .branchtargets even, odd; brx.idx %c32, table; "
+    "odd: add.s32 %d32, %d32, 1; even: add.s32 %d32, %d32, 2",
     "@%p ret",
 ]
 

@@ -49,13 +49,59 @@ def python(there, folder, script, **env):
     return subprocess.check_output([sys.executable, folder / "script.py"], env=env, text=True, timeout=300)
 
 
-@pytest.mark.parametrize(
-    "file", sorted(HERE.glob("recorded/instructions/*.json")), ids=lambda file: file.stem
-)
-def test_each_instruction_gives_what_a_real_card_gave(on, file):
-    env = {**os.environ, **on("H200", 580).env}
-    ours = subprocess.check_output([sys.executable, instructions.__file__], env=env)
-    assert json.loads(ours) == json.loads(file.read_text())
+def signed(value, bits):
+    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
+def lanes(thread):
+    return range(thread - thread % 32, thread - thread % 32 + 32)
+
+
+INPUTS = instructions.INPUTS
+DEFINITIONS = {
+    "mul.hi.s32 %d32, %a32, %b32": lambda a, b, c, n: signed(a, 32) * signed(b, 32) >> 32,
+    "mul.hi.u32 %d32, %a32, %b32": lambda a, b, c, n: (a % 2**32) * (b % 2**32) >> 32,
+    "mad.lo.s32 %d32, %a32, %b32, %c32": lambda a, b, c, n: a * b + c,
+    "min.s32 %d32, %a32, %b32": lambda a, b, c, n: min(signed(a, 32), signed(b, 32)),
+    "shr.s32 %d32, %a32, %b32": lambda a, b, c, n: signed(a, 32) >> min(b % 2**32, 32),
+    "shl.b32 %d32, %a32, %b32": lambda a, b, c, n: a << min(b % 2**32, 32),
+    "div.s32 %d32, %a32, -7": lambda a, b, c, n: int(signed(a, 32) / -7),
+    "cvt.s32.s8 %d32, %a16": lambda a, b, c, n: signed(a, 8),
+    "bfe.s32 %d32, %a32, 4, 12": lambda a, b, c, n: signed(a >> 4, 12),
+    "bfi.b32 %d32, %a32, %b32, 8, 8": lambda a, b, c, n: b & ~0xFF00 | a % 256 << 8,
+    "prmt.b32 %d32, %a32, %b32, 0x5410": lambda a, b, c, n: a % 2**16 | b << 16,
+    "lop3.b32 %d32, %a32, %b32, %c32, 0x6a": lambda a, b, c, n: a & b ^ c,
+    "shf.r.wrap.b32 %d32, %a32, %b32, %c32": lambda a, b, c, n: (b << 32 | a % 2**32) >> c % 32,
+    "clz.b64 %d32, %a64": lambda a, b, c, n: 64 - a.bit_length(),
+    "ld.global.s8 %d32, [%own+1]": lambda a, b, c, n: signed(a >> 8, 8),
+    "red.global.add.u32 [%own], %b32; ld.global.b32 %d32, [%own]": lambda a, b, c, n: a + b,
+    "shfl.sync.down.b32 %d32, %i, 3, 31, -1": lambda a, b, c, n: n + 3 * (n % 32 < 29),
+    "shfl.sync.idx.b32 %d32, %i, 2, 0x181F, -1": lambda a, b, c, n: n - n % 8 + 2,
+    "redux.sync.add.s32 %d32, %c32, -1": lambda a, b, c, n: sum(INPUTS[m][2] for m in lanes(n)),
+    "vote.sync.ballot.b32 %d32, %p, -1": lambda a, b, c, n: sum(
+        (INPUTS[m][0] % 2**32 < INPUTS[m][2] % 2**32) << m % 32 for m in lanes(n)
+    ),
+    "and.b32 %c32, %c32, 1; table: .branchtargets even, odd; brx.idx %c32, table; "
+    "odd: add.s32 %d32, %d32, 1; even: add.s32 %d32, %d32, 2": lambda a, b, c, n: 2 + c % 2,
+}
+
+
+def test_instructions_give_what_their_definitions_say(on, tmp_path):
+    script = f"""
+layout = "<" + "16xI12x" * len(INPUTS)
+print(json.dumps({{code: struct.unpack(layout, results(code)) for code in {list(DEFINITIONS)}}}))
+"""
+    found = json.loads(python(on("H200", 580), tmp_path, script))
+    for code, definition in DEFINITIONS.items():
+        assert found[code] == [definition(*values, n) % 2**32 for n, values in enumerate(INPUTS)], code
+
+
+def test_each_piece_for_a_real_card_is_carried_out_and_matches_any_recording(on):
+    there = on("H200", 580)
+    ours = subprocess.check_output([sys.executable, instructions.__file__], env={**os.environ, **there.env})
+    assert there.simulator.trace.read_text().count("on-host") == len(instructions.CODE)
+    for file in HERE.glob("recorded/instructions/*.json"):
+        assert json.loads(ours) == json.loads(file.read_text())
 
 
 def test_a_kernel_of_triton_is_carried_out_from_its_cubin(on, tmp_path):

@@ -28,9 +28,9 @@ static const struct meaning operations[] = {
     {"mul", MUL}, {"neg", NEG}, {"not", NOT}, {"or", OR}, {"popc", POPC}, {"prmt", PRMT}, {"rem", REM},
     {"selp", SELP}, {"setp", SETP}, {"shf", SHF}, {"shl", SHL}, {"shr", SHR}, {"sub", SUB}, {"xor", XOR},
     {"ld", LD}, {"st", ST}, {"atom", ATOM}, {"red", RED}, {"ldmatrix", LDMATRIX}, {"stmatrix", STMATRIX},
-    {"shfl", SHFL}, {"redux", REDUX}, {"vote", VOTE}, {"bra", BRA}, {"bar", BAR}, {"barrier", BAR}, {"ret", RET},
-    {"exit", RET}, {"call", STOP}, {"trap", STOP}, {"fence", NOTHING}, {"membar", NOTHING}, {"prefetch", NOTHING},
-    {"createpolicy", NOTHING}, {"griddepcontrol", NOTHING}, {NULL, 0},
+    {"shfl", SHFL}, {"redux", REDUX}, {"vote", VOTE}, {"bra", BRA}, {"brx", BRX}, {"bar", BAR}, {"barrier", BAR},
+    {"ret", RET}, {"exit", RET}, {"call", STOP}, {"trap", STOP}, {"fence", NOTHING}, {"membar", NOTHING},
+    {"prefetch", NOTHING}, {"createpolicy", NOTHING}, {"griddepcontrol", NOTHING}, {NULL, 0},
 };
 
 static const struct meaning modes[] = {
@@ -217,6 +217,13 @@ static struct instruction read_instruction(struct reader *reader)
     return instruction;
 }
 
+static void append(struct reader *reader, struct instruction instruction)
+{
+    reader->failed |= reader->program->length == MOST_INSTRUCTIONS;
+    if (!reader->failed)
+        reader->program->instructions[reader->program->length++] = instruction;
+}
+
 static void read_body(struct reader *reader)
 {
     struct program *program = reader->program;
@@ -235,10 +242,14 @@ static void read_body(struct reader *reader)
         } else if (word.length > 1 && word.text[word.length - 1] == ':') {
             program->initial[slot_of(reader, (struct word){word.text, word.length - 1})] = program->length;
             take(reader);
-        } else if (program->length < MOST_INSTRUCTIONS) {
-            program->instructions[program->length++] = read_instruction(reader);
+        } else if (takes(reader, ".branchtargets")) {
+            /* A table for BRX. Each entry is kept as an instruction that does nothing. */
+            do
+                append(reader, (struct instruction){.operation = NOTHING, .operands = {read_operand(reader)}});
+            while (takes(reader, ","));
+            skip_past(reader, ";");
         } else {
-            reader->failed = true;
+            append(reader, read_instruction(reader));
         }
     }
 }
@@ -280,8 +291,8 @@ struct program *sim_read_ptx(const char *text, const char *kernel)
         read_variable(reader, &(size_t){program->static_shared});
     }
     /* A special register that is not imitated would read as zero. */
-    for (int slot = COUNT(first_slots); slot < program->slot_count; slot++)
-        reader->failed |= *reader->names[slot].text == '%' && memchr(reader->names[slot].text, '.', reader->names[slot].length);
+    for (struct word *name = reader->names + COUNT(first_slots); name < reader->names + program->slot_count; name++)
+        reader->failed |= *name->text == '%' && memchr(name->text, '.', name->length);
     if (reader->failed) {
         free(program->instructions);
         free(program);

@@ -271,6 +271,12 @@ static void reduce(struct warp *warp, const struct instruction *instruction, uin
 
 /* ---- Control */
 
+static void branch_by_table(struct run *run, struct warp *warp, const struct instruction *instruction, int lane)
+{
+    int target = run->program->instructions[(VALUE(1) + (uint32_t)VALUE(0)) % MOST_INSTRUCTIONS].operands[0].slots[0];
+    warp->next[lane] = warp->slots[target][lane] % MOST_INSTRUCTIONS;
+}
+
 static void execute(struct run *run, struct warp *warp, const struct instruction *instruction, uint32_t lanes)
 {
     switch (instruction->operation) {
@@ -281,6 +287,7 @@ static void execute(struct run *run, struct warp *warp, const struct instruction
     case SHFL: shuffle(warp, instruction, lanes); break;
     case REDUX: case VOTE: reduce(warp, instruction, lanes); break;
     case BRA: EACH_LANE(lanes) warp->next[lane] = VALUE(0) % MOST_INSTRUCTIONS; break;
+    case BRX: EACH_LANE(lanes) branch_by_table(run, warp, instruction, lane); break;
     case BAR: warp->waiting |= lanes; warp->running &= ~lanes; break;
     case RET: warp->running &= ~lanes; break;
     case STOP: run->stopped = true; break;

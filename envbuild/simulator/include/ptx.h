@@ -12,7 +12,7 @@ enum operation {
     /* Of a warp. */
     SHFL, REDUX, VOTE,
     /* Of control. STOP ends the whole launch, and NOTHING only matters where threads run side by side. */
-    BRA, BAR, RET, STOP, NOTHING,
+    BRA, BRX, BAR, RET, STOP, NOTHING,
     /* What `mode` may be, beside an operation. */
     NO_MODE, EQ, NE, LT, LE, GT, GE, LOW, HIGH, WIDE, UP, DOWN, BUTTERFLY, INDEX, ALL, ANY, BALLOT, EXCHANGE, SWAP_IF,
     LEFT, RIGHT, TRANSPOSED,

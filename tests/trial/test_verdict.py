@@ -89,6 +89,13 @@ def test_the_models_own_files_can_fail_it(judge):
     )
 
 
+def test_a_cache_that_vllm_sizes_again_after_the_warm_up_counts_at_its_final_size(catalog):
+    pattern = load_trial_data("vllm", catalog).engine.figures["cache"]
+    first = "Available KV cache memory: 26.5 GiB\n"
+    assert figure(pattern, first) == 26.5 * 2**30
+    assert figure(pattern, first + "Extended KV cache to 477 blocks (24.25 GiB).") == 24.25 * 2**30
+
+
 def test_figures_are_the_last_that_were_logged_and_their_parts_add_up():
     log = "K: 1.00 GB, V: 1.00 GB\nK: 1.50 GB, V: 0.50 GiB\n12,288 tokens"
     assert figure(r"K: ([\d.]+ GB), V: ([\d.]+ Gi?B)", log) == 2 << 30

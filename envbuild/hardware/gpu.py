@@ -46,7 +46,7 @@ class Vendor(Model, frozen=True):
     """Its runtime, which code for its accelerators links. Each is a soname up to `.so`."""
 
     def __post_init__(self) -> None:
-        _check_patterns(self.cards)
+        check_patterns(self.cards)
 
 
 class GpuFile(Model, frozen=True):
@@ -60,10 +60,10 @@ class GpuFile(Model, frozen=True):
     vendor: tuple[Vendor, ...] = ()
 
     def __post_init__(self) -> None:
-        _check_patterns(self.descriptions)
+        check_patterns(self.descriptions)
 
 
-def _check_patterns(patterns: Iterable[str]) -> None:
+def check_patterns(patterns: Iterable[str]) -> None:
     for pattern in patterns:
         try:
             re.compile(pattern)

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.engine import Name, Ranged, Switch, Variable
 from envbuild.catalog.options import Role
 from envbuild.formats import Model
+from envbuild.hardware.gpu import check_patterns
 
 Figure = Literal["weights", "cache", "tokens", "context"]
-
-
-def _check_patterns(*patterns: str) -> None:
-    for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
 class Offer(Ranged, frozen=True, kw_only=True):
@@ -37,7 +29,7 @@ class Offer(Ranged, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_patterns(self.error)
+        check_patterns((self.error,))
 
 
 class Doubt(Model, frozen=True):
@@ -47,7 +39,7 @@ class Doubt(Model, frozen=True):
     reason: str
 
     def __post_init__(self) -> None:
-        _check_patterns(self.error)
+        check_patterns((self.error,))
 
 
 class Route(Model, frozen=True):
@@ -71,7 +63,7 @@ class EngineTrial(Model, frozen=True):
     offer: tuple[Offer, ...] = ()
 
     def __post_init__(self) -> None:
-        _check_patterns(*self.figures.values())
+        check_patterns(self.figures.values())
 
 
 class _TrialFile(Model, frozen=True):

@@ -1,6 +1,6 @@
 """One error type per exit code, each with its causes. The command line catches them once.
 
-mypy refuses a cause that is not declared here, and a test refuses one that docs/errors.md lacks.
+mypy refuses a cause that is not declared here, and a test refuses one that docs/reference/errors.md lacks.
 """
 
 from __future__ import annotations

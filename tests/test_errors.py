@@ -17,7 +17,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 @pytest.mark.parametrize("kind", [Refusal, InputError, SurroundingsError])
 def test_the_docs_list_each_cause_under_its_exit_code(kind):
-    page = (DOCS / "errors.md").read_text()
+    page = (DOCS / "reference/errors.md").read_text()
     section = page.partition(f"\n## Exit {kind.exit_code}:")[2].partition("\n## ")[0]
     listed = re.findall(r"(?m)^\| `([\w-]+)` \| \S", section)
     assert listed == sorted(get_args(get_type_hints(kind.__init__)["code"]))

@@ -95,7 +95,7 @@ def test_each_command_has_an_example_the_common_options_and_docs(name):
     flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
     assert f"envbuild {name}" in command.help.partition("Example")[2]
     assert {"--out", "--json"} <= flags
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     assert not [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", docs)]
 
 

@@ -1,6 +1,6 @@
 """One error type per exit code, each with its causes. The command line catches them once.
 
-mypy refuses a cause that is not declared here, and a test refuses one that docs/reference/errors.md lacks.
+mypy refuses a cause that is not declared here. tools/write_reference.py lists them in the manual.
 """
 
 from __future__ import annotations
@@ -11,100 +11,100 @@ from contextlib import contextmanager
 from typing import Literal
 
 RefusalCause = Literal[
-    "build-failed",
-    "check-failed",
-    "checkpoint",
-    "hash-mismatch",
-    "image-changed",
-    "no-kernel",
-    "not-reproducible",
-    "not-verified",
-    "server-failed",
-    "stale",
-    "tag-exists",
-    "unresolvable",
-    "vulnerable",
-    "wrong-image",
+    "build-failed",  # A step of the build, or a source build, refused the stack.
+    "check-failed",  # A check of `verify` ran and failed.
+    "checkpoint",  # The model's folder cannot be served.
+    "hash-mismatch",  # A wheel in the build is not the one that was locked.
+    "image-changed",  # The image is not the stack's, or not the one that was verified.
+    "no-kernel",  # The engine or the stack does not run on that GPU.
+    "not-reproducible",  # Two clean builds differ, or a source build differs from its lock.
+    "not-verified",  # No report proves this image at the required level on each GPU.
+    "server-failed",  # The server that `serve` started ended, or did not turn healthy in time.
+    "stale",  # Generated files disagree with the data. Run `envbuild refresh`.
+    "tag-exists",  # The tag names other content. `--force` moves it.
+    "unresolvable",  # There is no stack to build.
+    "vulnerable",  # `audit` found a known vulnerability that is not ignored.
+    "wrong-image",  # `verify --image` names an image of another stack.
 ]
 InputCause = Literal[
-    "bad-allow",
-    "bad-apt",
-    "bad-base-image",
-    "bad-builder",
-    "bad-database",
-    "bad-driver",
-    "bad-engine",
-    "bad-file",
-    "bad-gpu",
-    "bad-image",
-    "bad-index",
-    "bad-key",
-    "bad-model",
-    "bad-platform",
-    "bad-python",
-    "bad-repository",
-    "bad-requirement",
-    "bad-resolver",
-    "bad-source",
-    "bad-tag",
-    "bad-text",
-    "bad-url",
-    "bad-wheel",
-    "edited-file",
-    "foreign-folder",
-    "newer-format",
-    "no-cells",
-    "no-environment",
-    "no-gpu",
-    "no-image",
-    "no-wheel",
-    "report-too-large",
-    "too-many-jobs",
-    "unknown-engine",
-    "unknown-gpu",
-    "unknown-release",
-    "unknown-stack",
-    "unknown-variant",
-    "usage",
-    "wheel-missing",
-    "wheel-too-large",
+    "bad-allow",  # `--allow` is not `CODE:PACKAGE`.
+    "bad-apt",  # `--apt` is not a Debian package name.
+    "bad-base-image",  # The base is not an image reference, or is for another platform.
+    "bad-builder",  # `--builder` names no known builder.
+    "bad-database",  # `--osv` names no readable OSV records.
+    "bad-driver",  # `--driver` or `--cuda` names no usable driver, or both are given.
+    "bad-engine",  # `--engine` is not a name with a version range.
+    "bad-file",  # A file is missing, unreadable or malformed. The message has its path and the key.
+    "bad-gpu",  # One stack was asked to serve both GPUs and the CPU.
+    "bad-image",  # The text does not name a single image, or one of its layers is refused.
+    "bad-index",  # An index setting is malformed, or names a file that does not exist.
+    "bad-key",  # The API key holds a character that no HTTP header may have.
+    "bad-model",  # `--model` is neither a folder nor a hub model that you may read.
+    "bad-platform",  # The platform is unknown, or does not suit the GPUs.
+    "bad-python",  # `--python` is not a version, or for `doctor` not an interpreter.
+    "bad-repository",  # The text is not `REGISTRY/NAME`.
+    "bad-requirement",  # A package option is not a requirement, or names a URL.
+    "bad-resolver",  # The resolver is unknown, or cannot answer this request.
+    "bad-source",  # A source archive is damaged, holds no project, or needs what cannot be locked.
+    "bad-tag",  # `--tag` is not a valid tag.
+    "bad-text",  # A value cannot be written into a Dockerfile or a lock.
+    "bad-url",  # `--url` is not an address, or holds a password or a query.
+    "bad-wheel",  # The file is not a readable wheel of that package.
+    "edited-file",  # A generated file or a `--copy` source changed, or `init` found a file of yours.
+    "foreign-folder",  # `install --to` names a folder that has files which `install` did not make.
+    "newer-format",  # A later release of envbuild wrote the file.
+    "no-cells",  # The matrix has no such row.
+    "no-environment",  # `doctor` found no engine, no torch and no known error.
+    "no-gpu",  # No GPU was named, and this machine has none.
+    "no-image",  # Docker or the registry has no such image.
+    "no-wheel",  # The index has no wheel for `inspect` to read.
+    "report-too-large",  # The text for `doctor` is over the limit.
+    "too-many-jobs",  # The jobs do not fit one GitHub run, or `--page` is out of range.
+    "unknown-engine",  # No engine has that name.
+    "unknown-gpu",  # No card or architecture has that name.
+    "unknown-release",  # The index has no wheel of that release.
+    "unknown-stack",  # No stack has that name, or the fleet's stack is not written yet.
+    "unknown-variant",  # The engine has no such variant.
+    "usage",  # An option is unknown, missing or out of range, or does not go with another.
+    "wheel-missing",  # The `--wheels` folder lacks a wheel.
+    "wheel-too-large",  # A wheel claims more bytes than the limit.
 ]
 SurroundingsCause = Literal[
-    "bad-index",
-    "build-failed",
-    "cannot-write",
-    "container-engine",
-    "database-unreachable",
-    "digest-mismatch",
-    "disk-full",
-    "hash-mismatch",
-    "inconclusive",
-    "index-denied",
-    "index-unreachable",
-    "install-failed",
-    "model-unreachable",
-    "no-base-image",
-    "no-builder",
-    "no-compiler",
-    "no-container-engine",
-    "no-cosign",
-    "no-gpu",
-    "no-gpu-runtime",
-    "no-python",
-    "no-sandbox",
-    "offline",
-    "old-glibc",
-    "os-error",
-    "other-platform",
-    "port-taken",
-    "push-failed",
-    "registry-error",
-    "registry-login",
-    "registry-unreachable",
-    "server-unreachable",
-    "signing-failed",
-    "source-unreachable",
-    "wheel-missing",
+    "bad-index",  # The index sent a page that cannot be read.
+    "build-failed",  # The builder failed, for no cause that envbuild knows.
+    "cannot-write",  # A file cannot be written or removed.
+    "container-engine",  # Docker could not do what it was asked.
+    "database-unreachable",  # The OSV server gave no whole answer.
+    "digest-mismatch",  # The registry holds or serves other bytes than it should.
+    "disk-full",  # The disk is too small for the build.
+    "hash-mismatch",  # A download does not have the expected hash.
+    "inconclusive",  # A rehearsal stopped at a limit of the simulator.
+    "index-denied",  # The index refused the login.
+    "index-unreachable",  # The index cannot be reached or used, from this host or from the build.
+    "install-failed",  # uv could not install a wheel.
+    "model-unreachable",  # The model hub cannot be reached.
+    "no-base-image",  # Docker lacks the base image, and may not pull it.
+    "no-builder",  # Neither buildah nor docker's buildx is installed, or not the one that was named.
+    "no-compiler",  # The host lacks a compiler, Python's headers or the CUDA toolkit.
+    "no-container-engine",  # No Docker Engine answers, or you may not use its socket.
+    "no-cosign",  # `--sign` needs cosign on the `PATH`.
+    "no-gpu",  # The required level needs a GPU or a driver that this machine lacks.
+    "no-gpu-runtime",  # Docker cannot give a container the GPU. `verify` reports it as a skipped check.
+    "no-python",  # The host has no interpreter of the stack's Python version.
+    "no-sandbox",  # This system allows nothing that could confine a program.
+    "offline",  # `--offline` was given, and the page or wheel is not cached.
+    "old-glibc",  # The host's glibc is older than the stack needs.
+    "os-error",  # Any other error of the operating system.
+    "other-platform",  # The image or the source build is for another CPU.
+    "port-taken",  # `serve` cannot listen on its port.
+    "push-failed",  # Docker could not push the image, after several tries.
+    "registry-error",  # The registry refused a request, or sent a malformed answer.
+    "registry-login",  # The registry wants a login, or refused it.
+    "registry-unreachable",  # The registry cannot be reached.
+    "server-unreachable",  # The server of `verify --url` cannot be reached.
+    "signing-failed",  # cosign failed, and no tag was set.
+    "source-unreachable",  # git is missing, or cannot fetch a commit.
+    "wheel-missing",  # The index does not offer a wheel that the stack pins.
 ]
 
 

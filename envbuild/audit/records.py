@@ -1,4 +1,8 @@
-"""A downloaded database: a folder, a zip or one file of OSV records, as JSON, JSON Lines or YAML."""
+"""A downloaded database: a folder, a zip or one file of OSV records, as JSON, JSON Lines or YAML.
+
+Whatever could hide a record is refused: another kind of archive, records inside another tool's output, one
+page of a longer answer, or a list of ids whose records are absent.
+"""
 
 from __future__ import annotations
 

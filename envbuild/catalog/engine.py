@@ -71,10 +71,12 @@ class Need(Ranged, frozen=True, kw_only=True):
     requirements: tuple[str, ...] = ()
     compilers: tuple[Compiler, ...] = ()
     without_nvcc: Alternative | None = None
+    """For CUDA 12, where no wheel supplies nvcc. Without this, nvcc is copied from an nvidia/cuda image."""
     apt: tuple[str, ...] = ()
     env: dict[Variable, str] = {}
     serve_args: tuple[str, ...] = ()
     smoke_args: tuple[str, ...] = ()
+    """Flags that keep `verify`'s own small model small."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,8 +111,11 @@ class Probe(Model, frozen=True):
     """How `verify` exercises the engine without a GPU."""
 
     imports: tuple[str, ...] = ()
+    """Modules that must import with no GPU."""
     env: dict[Variable, str] = {}
+    """Variables that let the engine get as far as its argument parser with no GPU."""
     cpu_args: tuple[str, ...] | None = None
+    """Flags with which a CUDA image serves on a CPU, for `verify --gpu cpu`. That counts for no GPU."""
     builds: tuple[Build, ...] = ()
 
 
@@ -130,14 +135,20 @@ class Switch(Ranged, frozen=True, kw_only=True):
 
 
 class SteeringKernel(Ranged, frozen=True, kw_only=True):
-    """A kernel whose result steers the engine, as C for the host. `pattern` fits its mangled name."""
+    """A kernel whose result steers the engine, as C for the host. `pattern` fits its mangled name.
+
+    `code` runs in the kernel's place, only where the engine runs. In it, `ARG(type, n)` is argument n.
+    """
 
     pattern: str
     code: str
 
 
 class Rehearsing(Model, frozen=True):
-    """The engine on the simulated GPU. In `backends`, a pattern's group finds a choice that it made."""
+    """The engine on the simulated GPU. In `backends`, a pattern's group finds a choice that it made.
+
+    This is read at each rehearsal, so it applies to stacks that were made earlier too.
+    """
 
     backends: dict[str, str] = {}
     sizes: dict[Figure, str] = {}
@@ -167,7 +178,11 @@ class Rehearsing(Model, frozen=True):
 
 
 class Variant(Ranged, frozen=True, kw_only=True):
-    """A vendor's build for another CUDA version. `indexes` maps packages to the index that has them."""
+    """A vendor's build for another CUDA version. `indexes` maps packages to the index that has them.
+
+    `files` gives one wheel's URL in place of an index. In both, {version}, {python} (312) and {platform}
+    are filled in. Each listed package comes from its source alone, and no other package does.
+    """
 
     name: Name
     cuda: str
@@ -197,6 +212,7 @@ class Engine(Model, frozen=True):
     name: Name
     package: Name
     oldest: str
+    """Where the search stops, unless `--engine` allows only older releases."""
     serve: Annotated[tuple[Serve, ...], Meta(min_length=1)]
     device: Literal["cuda", "cpu"] = "cuda"
     kernel_packages: tuple[Name, ...] = ()

@@ -1,6 +1,8 @@
 """What is written down about an engine and models: the schema of matrices/models/<package>.toml.
 
 It is apart from the engine's own file because it decides no ladder, and only `--model` needs it.
+
+An overlay's file replaces the shipped one. Only a change to `read` or `since` calls for a `refresh`.
 """
 
 from __future__ import annotations
@@ -38,6 +40,7 @@ Structure = Literal[
     "wide-heads",
     "alibi",
 ]
+"""`wide-heads` are over 256 wide."""
 Parallelism = Literal["expert", "data", "pipeline"]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
@@ -57,6 +60,11 @@ _TRAITS = (
     "adapter-bias",
     "mislabelled-tokenizer",
 )
+"""The words by which an entry picks models.
+
+A `generative` architecture writes text. A `mislabelled-tokenizer` is byte-level and labelled as Llama's.
+`mixed` weights have a format for each layer.
+"""
 
 
 class ForModels(Ranged, frozen=True, kw_only=True):
@@ -187,9 +195,11 @@ class Serving(ServingFlags, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     splits_across_machines: bool = False
     """Whether one split over all machines is preferred to a pipeline stage on each."""
     float32_args: tuple[str, ...] = ()
+    """For a family that overflows in float16, on a GPU with no bfloat16."""
     keeps_float32: bool = False
     """Whether it serves a float32 checkpoint as it is, and not in 16 bits."""
     memory_share: Share = 1.0
+    """The part of a card that the engine takes by default."""
     cache_share: Share = 1.0
     """Of what the weights and the reserve leave."""
     reserve_mib: Count = 0
@@ -207,7 +217,9 @@ class Serving(ServingFlags, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     encoded_mib: Count = 0
     """The peak of an image or audio encoder, and what it keeps of the results."""
     graphs_mib: Count = 0
+    """What its CUDA graphs take."""
     nccl_mib: Count = 0
+    """What NCCL's buffers take on each of several cards."""
     keeps_rotary_table: bool = False
     """Whether each GPU holds the rotary angles of every position that the model has."""
     mxfp4_padding: tuple[Step, Step] | None = None
@@ -221,6 +233,7 @@ class Serving(ServingFlags, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """The context with which it takes the longest that fits."""
     tight: Tight | None = None
     when: tuple[ServingCase, ...] = ()
+    """Where several hold, the later one wins."""
 
 
 class ModelData(Model, frozen=True, kw_only=True):

@@ -47,6 +47,19 @@ Role = Literal[
     "draft",
     "draft_revision",
 ]
+"""What a flag is for. A release with no row for a role gets no such flag.
+
+| Role | Takes |
+|---|---|
+| split, pipeline, data, nodes | that size |
+| experts, expert_groups | nothing; the number of groups with experts of their own |
+| data_attention, attention_copies | nothing, which makes `data` copy only the attention; that number |
+| node_rank, worker | a machine's rank; nothing, on all machines but the first |
+| leader_host, leader_address | the first machine's name, alone or with a port |
+
+`other_template` marks each flag that may replace the model's chat template. `pytest --large tests/service`
+gives each shipped release's own parser every flag of its table.
+"""
 
 PARSER_SWITCHES: dict[Role, Role] = {"tool_parser": "tool_switch", "reasoning_parser": "reasoning_switch"}
 """Each parser's role, with that of the switch that some releases need beside it."""

@@ -24,9 +24,11 @@ class Dialect(Model, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
     """What the model must have, for an engine that checks its tokenizer."""
     versions: dict[Name, str] = {}
+    """By engine, the releases in which the parser works unaided."""
     unprovable_in: tuple[Name, ...] = ()
     """Engines under which the model writes a reply in another form than the template does."""
     parsers: dict[Name, tuple[str, ...]] = {}
+    """By engine. The first name that the release registers is taken."""
 
     def __post_init__(self) -> None:
         check_patterns(self.template)
@@ -52,6 +54,8 @@ class Reader(Model, frozen=True, kw_only=True):
 
 
 class ParserFile(Model, frozen=True):
+    """The first entry that fits a model counts, and an overlay's entries come first."""
+
     format: int
     checks_tokenizer: tuple[Name, ...] = ()
     """Engines that stop if the tokenizer lacks what a parser looks for."""

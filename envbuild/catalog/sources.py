@@ -19,7 +19,9 @@ class BuildNeeds(Model, frozen=True):
     torch: str | None = None
     env: dict[Variable, str] = {}
     requires: tuple[str, ...] = ()
+    """Added to the build's own dependencies."""
     cxx_standard: Annotated[str, Meta(pattern=r"\A(c|gnu)\+\+\d\w\Z")] | None = None
+    """Replaces an older -std."""
 
     def __post_init__(self) -> None:
         check_ranges("torch", self.torch or "")

@@ -1,4 +1,8 @@
-"""The nodes that a pod may run on."""
+"""The nodes that a pod may run on.
+
+By default their labels must show the card's compute capability, at least 93% of its memory, and a driver
+in the stack's range.
+"""
 
 from __future__ import annotations
 

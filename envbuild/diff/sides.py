@@ -1,4 +1,8 @@
-"""The records that OLD and NEW stand for, and which of them follows which."""
+"""The records that OLD and NEW stand for, and which of them follows which.
+
+Each new stack follows the old one of its engine and platform that is most alike: by name, then options,
+Python and CUDA, then the newest release not above its own.
+"""
 
 from __future__ import annotations
 

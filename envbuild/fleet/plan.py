@@ -1,4 +1,9 @@
-"""From a fleet's demands to the fewest stacks, and the record of that choice, lockfiles/fleet.json."""
+"""From a fleet's demands to the fewest stacks, and the record of that choice, lockfiles/fleet.json.
+
+Pools share a stack only if their options are the same, and ties go to newer releases. After the first
+plan, each machine keeps its pins through any edit that they can survive. `--upgrade` shares again, but
+never takes a machine to an older engine for the sake of sharing.
+"""
 
 from __future__ import annotations
 

@@ -14,7 +14,11 @@ Positive = Annotated[int, Meta(gt=0)]
 
 
 class GpuGroup(Model, frozen=True):
-    """Cards of one architecture that share a CPU platform and a driver range."""
+    """Cards of one architecture that share a CPU platform and a driver range.
+
+    A driver from before `first_cuda` is an error, and one before `first_driver` a warning. `last_driver`
+    is the last branch that supports them. `names` are matched as whole words.
+    """
 
     arch: str
     names: tuple[str, ...]
@@ -58,9 +62,12 @@ class GpuFile(Model, frozen=True):
 
     format: int
     editions: tuple[str, ...] = ()
+    """Words after a name that change a card's memory, such as Ti."""
     descriptions: tuple[str, ...] = ()
+    """Patterns for words that change nothing, such as SXM4."""
     gpu: tuple[GpuGroup, ...] = ()
     memory: dict[str, tuple[Positive | Size, ...]] = {}
+    """The sizes in which each card is sold, in GB."""
     vendor: tuple[Vendor, ...] = ()
 
     def __post_init__(self) -> None:

@@ -1,4 +1,8 @@
-"""Builds with buildah."""
+"""Builds with buildah.
+
+Builds that overlap, or that use no cache, each leave their own chain of the common steps, and buildah
+follows only one. The next build may then repeat steps once, with the same result.
+"""
 
 from __future__ import annotations
 

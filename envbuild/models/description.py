@@ -246,7 +246,7 @@ class ModelDescription(Struct, frozen=True):
 
     @property
     def traits(self) -> frozenset[str]:
-        """The words by which engine data picks out kinds of model; docs/models.md lists them."""
+        """The words by which engine data picks out kinds of model; catalog/model_data.py lists them."""
         found: set[str] = {*self.modalities, self.task}
         if self.architecture and generates(self.architecture):
             found.add("generative")

@@ -1,4 +1,7 @@
-"""What the Python files that come with a model import. They are parsed and never run."""
+"""What the Python files that come with a model import. They are parsed and never run.
+
+Imports under `try` or `if`, or inside a function, are passed over.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,9 @@
 A gzip stream may be a run of members, and a zip entry's deflate stream with a header before it and its CRC
 after it is one. Tar headers and generated files go between those in stored blocks, which no compressor's
 version can change.
+
+SOCI before 0.14.0 misreads such a stream. Quay's upload handler takes quadratic time on one, but sees only
+an upload's first chunk, which is why a large layer follows an empty chunk.
 """
 
 from __future__ import annotations

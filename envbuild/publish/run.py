@@ -1,4 +1,8 @@
-"""`publish`: the gate, then the image, its signature and attachments, its tags, and last the catalogue."""
+"""`publish`: the gate, then the image, its signature and attachments, its tags, and last the catalogue.
+
+Every step can be repeated. Docker pushes only under a tag, so an image that is to be signed and that only
+Docker can push goes by way of <repository>-candidates.
+"""
 
 from __future__ import annotations
 

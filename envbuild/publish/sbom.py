@@ -1,4 +1,9 @@
-"""A CycloneDX bill of materials for a stack, or for one image of it."""
+"""A CycloneDX bill of materials for a stack, or for one image of it.
+
+Its timestamp is the stack's cut-off, so publishing again attaches no second copy. A private wheel is a
+pkg:generic, so that no scanner takes it for a public namesake. The property envbuild:not-listed says what
+is left out.
+"""
 
 from __future__ import annotations
 

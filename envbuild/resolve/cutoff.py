@@ -1,4 +1,8 @@
-"""Resolving with the dependencies of a release's own time, widened only where that fails."""
+"""Resolving with the dependencies of a release's own time, widened only where that fails.
+
+The cut-off is the next release's upload, or the end of the day for the newest. Where that fails, it is
+lifted for the package at fault, and the record says so.
+"""
 
 from __future__ import annotations
 

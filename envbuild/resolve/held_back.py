@@ -1,4 +1,7 @@
-"""Says when a requested package got a release far below its newest, and why."""
+"""Says when a requested package got a release far below its newest, and why.
+
+Far means an earlier major version (minor, below 1.0), or 180 days.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""From one candidate core to a record: resolve, apply advisories, judge, and steer around errors."""
+"""From one candidate core to a record: resolve, apply advisories, judge, and steer around errors.
+
+If a package other than the engine, its kernel packages and torch is at fault, up to three other versions
+of it are tried before the search steps back.
+"""
 
 from __future__ import annotations
 

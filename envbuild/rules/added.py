@@ -2,6 +2,10 @@
 
 No data says which of such a package's libraries are required. So each question is put to all that it
 concerns, and the best answer is the package's. The others' failures are said, but refuse nothing.
+
+Libraries or packages whose names differ only in digits, such as nixl-cu12 and nixl-cu13, are builds of one
+thing, and the best counts. A frozen environment lists much that the engine never loads, so where both the
+engine and a package that it brings anyway are pinned exactly, that package's errors are warnings.
 """
 
 from __future__ import annotations

@@ -1,4 +1,10 @@
-"""`no-kernel` and `cpu-only-torch`, and `driver-too-old` for code that only PTX supplies."""
+"""`no-kernel` and `cpu-only-torch`, and `driver-too-old` for code that only PTX supplies.
+
+A library has one container of device code for each source file, and their targets differ. The union would
+pass vllm 0.8.5 for sm_120 on the strength of one file, and the most frequent set would fail vllm 0.20.0 on
+an A100. So the general set is judged: the containers whose cubins span the most major architectures, and
+among equals the most frequent.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Which libraries a set must be able to load: the required ones and what they link to."""
+"""Which libraries a set must be able to load: the required ones and what they link to.
+
+Plug-ins that want FFmpeg, MPI or the other CUDA major are outside that set, so they raise nothing.
+"""
 
 from __future__ import annotations
 

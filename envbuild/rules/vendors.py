@@ -1,4 +1,8 @@
-"""`no-kernel` for a wheel that is built for another maker's accelerators."""
+"""`no-kernel` for a wheel that is built for another maker's accelerators.
+
+It goes by the runtimes that gpus.toml lists, such as libamdhip64. One that is opened only at run time does
+not show.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 It stays as the command's parent, and kills it on SIGTERM, which it also gets when envbuild dies.
 It imports little, because a build starts it hundreds of times.
+
+Under Landlock and seccomp the command is one thread, with only the system calls for memory and files. It
+can learn a path's size and times, but cannot open it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,10 @@
-"""NVIDIA's forward-compatibility libraries: where they may run, and what they add to a record."""
+"""NVIDIA's forward-compatibility libraries: where they may run, and what they add to a record.
+
+The image's Python reads the kernel module's version as it starts, and starts again with the libraries on
+its path if they suit. So a program that Python did not start does not get them. compat.toml's URLs, hashes
+and layout come from conda-forge/cuda-compat-feedstock, and its drivers from the library's ELF note
+.note.cuda.fwd_compatibility.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Whether a stack's copies still are what their sources hold."""
+"""Whether a stack's copies still are what their sources hold.
+
+What differs between checkouts is no edit: line ends, empty folders, a lost executable bit, and submodules
+or Git LFS files that were not fetched.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What an image holds and how it starts, as a value. Its hash is the stack's id."""
+"""What an image holds and how it starts, as a value. Its hash is the stack's id.
+
+A pin, a serve command, a variable and the base's name each change the id. A licence, a finding and the
+GPUs covered do not. A change to a template's code changes every id, through `recipe`; a change to its
+comments changes none, though the image's bytes differ.
+"""
 
 from __future__ import annotations
 

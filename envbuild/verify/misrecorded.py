@@ -1,4 +1,8 @@
-"""Wheels whose own RECORD is wrong, as when a library was signed or patched after it was listed."""
+"""Wheels whose own RECORD is wrong, as when a library was signed or patched after it was listed.
+
+The file must then have the hash that misrecorded.toml states. tools/misrecorded.py writes the shipped
+list.
+"""
 
 from __future__ import annotations
 

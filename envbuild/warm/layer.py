@@ -1,4 +1,8 @@
-"""Which files of a server's home folder go into the warm layer, and that layer as a tar."""
+"""Which files of a server's home folder go into the warm layer, and that layer as a tar.
+
+From a simulated GPU, Inductor's and vLLM's graph caches are left out, since they hold choices made from
+timings. The files keep their times, which ninja compares.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Reads what a shared library needs, offers and holds for the GPU."""
+"""Reads what a shared library needs, offers and holds for the GPU.
+
+The code in .nv_fatbin is registered when the library loads, and decides which GPUs it serves. From other
+sections a library picks what it needs, so those count only if it has no .nv_fatbin. Not read: cubins and
+PTX outside a fatbin container, static archives, and the payloads of cubins.
+"""
 
 from __future__ import annotations
 

@@ -15,6 +15,8 @@ followed by its entries.
 
 Other sections hold such containers among other data, at any offset: cuFFT's are in `.ldata`, cuBLASLt's and
 cuDNN's in `.cask_resource`, and those for a later link in `__nv_relfatbin`.
+
+tests/wheels/test_real_wheels.py compares every target, count and ISA with cuobjdump on real wheels.
 """
 
 from __future__ import annotations

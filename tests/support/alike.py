@@ -1,4 +1,15 @@
-"""Compares the Dockerfile's image with the direct builder's. docs/build.md lists the differences allowed."""
+"""Compares the Dockerfile's image with the direct builder's.
+
+They are equal, except that the direct builder:
+
+- writes shorter launchers, with no code for Windows, and so other lines in RECORD;
+- has the same code in its .pyc files, in which marshal may share other objects;
+- writes lib/stubs/libcuda.so itself, where the Dockerfile runs gcc;
+- gives pip no INSTALLER or REQUESTED, and gives activation scripts mode 644;
+- leaves out /opt/venv/.lock and the mount points of build steps;
+- installs a wheel's oddly spelt .data folder as pip does, where uv leaves it in site-packages;
+- has its own labels, history and layers.
+"""
 
 import re
 import stat

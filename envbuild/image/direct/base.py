@@ -1,4 +1,7 @@
-"""The base image, from a registry, an OCI folder or the local Docker Engine."""
+"""The base image, from a registry, an OCI folder or the local Docker Engine.
+
+One from Docker has uncompressed layers, so it gives another digest than the same base in a registry.
+"""
 
 from __future__ import annotations
 

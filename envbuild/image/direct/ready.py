@@ -1,4 +1,8 @@
-"""A base made ready: unpacked, checked against the ImageSpec, and with a Python that runs on this host."""
+"""A base made ready: unpacked, checked against the ImageSpec, and with a Python that runs on this host.
+
+For an image of another CPU, the base's index supplies this host's twin of its Python. With no twin, the
+image gets no bytecode and no activation scripts, and the build warns.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The bytecode that the base's standard library lacks."""
+"""The bytecode that the base's standard library lacks.
+
+The official Python images have none, and the server's user cannot write any, so each start would compile
+it again.
+"""
 
 from __future__ import annotations
 

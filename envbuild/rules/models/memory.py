@@ -1,4 +1,9 @@
-"""`does-not-fit` and `tensor-parallel`: how many GPUs a model takes, and the context that they hold."""
+"""`does-not-fit` and `tensor-parallel`: how many GPUs a model takes, and the context that they hold.
+
+The cache has 16 bits a number. Grouped heads are shared out but never split, and a latent cache is copied
+to each GPU. A sliding layer holds its window, a linear one its state, and one that reads another's cache
+nothing. The fullest card of the layout counts.
+"""
 
 from __future__ import annotations
 

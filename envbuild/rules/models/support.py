@@ -1,4 +1,8 @@
-"""`model-unsupported` and `quantization-unsupported`: whether the engine's release has the model."""
+"""`model-unsupported` and `quantization-unsupported`: whether the engine's release has the model.
+
+An architecture that an engine with a fallback never had is a warning; one that it has dropped is an error.
+Of the config keys that came to an architecture later, only those that the data names are judged.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""How an image's own entry point is given a model."""
+"""How an image's own entry point is given a model.
+
+It runs with its own user, variables and folder. If it is a script that runs other programs, the engine's
+usual command follows it. One that ignores its arguments fails `serve-command`.
+"""
 
 from __future__ import annotations
 

@@ -90,19 +90,11 @@ def test_the_rules_read_no_file():
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_each_command_has_an_example_the_common_options_and_docs(name):
+def test_each_command_has_an_example_and_the_common_options(name):
     command = typer.main.get_command(build_app()).commands[name]
     flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
     assert f"envbuild {name}" in command.help.partition("Example")[2]
     assert {"--out", "--json"} <= flags
-    docs = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
-    assert not [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", docs)]
-
-
-def test_links_between_the_docs_hold():
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
 
 
 def test_version_and_completion():

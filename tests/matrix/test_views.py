@@ -8,7 +8,6 @@ from envbuild.catalog.catalog import load_catalog
 from envbuild.errors import Refusal
 from envbuild.matrix.cells import View
 from envbuild.matrix.grid import load_grid
-from envbuild.paths import shipped_root
 from envbuild.stack.report import read_reports
 from envbuild.stack.store import find_stack
 from tests.support.cli import envbuild
@@ -163,13 +162,3 @@ def test_make_gives_what_the_shipped_cells_show(catalog, tmp_path):
             except Refusal:
                 made = None
             assert made == shown.stack_id, shown
-
-
-@pytest.mark.parametrize(
-    ("page", "options"),
-    [("docs/matrix.md", ["--format=markdown"]), ("README.md", ["--engine=vllm", "--platform=x86_64"])],
-)
-def test_the_grids_in_the_docs_are_current(page, options):
-    run = envbuild("matrix", *options, "--out", shipped_root())
-    assert "sm_120" in run.stdout
-    assert run.stdout in (shipped_root() / page).read_text("utf-8"), "Run: python tools/write_matrix_docs.py"

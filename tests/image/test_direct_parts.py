@@ -1,5 +1,6 @@
 """The direct builder's parts that need no base image."""
 
+import gzip
 import io
 import os
 import resource
@@ -11,6 +12,7 @@ from concurrent.futures import Executor
 import msgspec
 import pytest
 import uv
+import zstandard
 from elftools.elf.elffile import ELFFile
 
 from envbuild.errors import InputError
@@ -177,7 +179,7 @@ def test_the_driver_stub_for_another_cpu():
 
 
 def tar(path, entries):
-    """Bytes are a file, text is a link, and a number is a folder's mode."""
+    """Bytes are a file, text is a link, a tuple is a hard link, and a number is a folder's mode."""
     with tarfile.open(path, "w:gz") as archive:
         for name, content in entries.items():
             member = tarfile.TarInfo(name)
@@ -185,6 +187,8 @@ def tar(path, entries):
                 member.size = len(content)
             elif isinstance(content, str):
                 member.type, member.linkname = tarfile.SYMTYPE, content
+            elif isinstance(content, tuple):
+                member.type, (member.linkname,) = tarfile.LNKTYPE, content
             else:
                 member.type, member.mode = tarfile.DIRTYPE, content
             archive.addfile(member, io.BytesIO(content) if isinstance(content, bytes) else None)
@@ -210,7 +214,6 @@ def test_a_base_is_unpacked_as_its_layers_say_and_never_outside_its_folder(tmp_p
         "opt/python/new": b"1",
         "opt/python/.wh..wh..opq": b"",
         "away/python": b"",
-        "../../outside/python": b"",
         "loop/python": b"",
     }
     rootfs = unpack([tar(tmp_path / "1", lower), tar(tmp_path / "2", upper)], tmp_path / "a/root")
@@ -218,7 +221,16 @@ def test_a_base_is_unpacked_as_its_layers_say_and_never_outside_its_folder(tmp_p
     assert (rootfs.folder / "usr/lib/libz.so.1").read_bytes() == b"new"
     assert os.listdir(rootfs.on_host("/opt/python")) == ["new"]
     assert rootfs.permissions == {"/tmp": Permissions(0o1777)}
+    with pytest.raises(InputError, match="leaves the image's tree"):
+        unpack([tar(tmp_path / "3", {"../../outside/python": b""})], tmp_path / "b/root")
     assert not os.listdir(outside)
+
+
+def test_a_base_may_be_packed_with_zstd_and_name_its_python_by_a_hard_link(tmp_path):
+    layer = tar(tmp_path / "1", {"bin/tool": b"code", "bin/python": ("bin/tool",), "python3": ("bin/tool",)})
+    layer.write_bytes(zstandard.compress(gzip.decompress(layer.read_bytes())))
+    rootfs = unpack([layer], tmp_path / "root")
+    assert [rootfs.read(path) for path in ("/bin/python", "/python3", "/bin/tool")] == [b"code", b"code", b""]
 
 
 def test_packages_count_only_when_installed_in_the_wanted_version(tmp_path):

@@ -9,15 +9,13 @@ import os
 import posixpath
 import re
 import shutil
-import tarfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import IO
 
-from isal import igzip
 from msgspec import Struct
 
-from envbuild.errors import InputError
+from envbuild.oci.entries import Entry, Reader, T, read_layer
 from envbuild.oci.layer import DATA, FOLDER, Permissions
 
 _WANTED = re.compile(
@@ -25,7 +23,6 @@ _WANTED = re.compile(
 )
 _UNWANTED = re.compile(r"\.a$|/site-packages/|/tests?/|/lib(clang|LLVM)")
 _MOST_LINKS = 40
-_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 
 
 class RootFs(Struct, frozen=True):
@@ -68,13 +65,9 @@ def unpack(layers: Iterable[Path], folder: Path, unwanted: Sequence[str] = ()) -
     rootfs = RootFs(folder)
     folder.mkdir(parents=True)
     for blob in layers:
-        try:
-            with _open_layer(blob) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
-                written = _apply(archive, rootfs)
-        except (tarfile.TarError, EOFError, igzip.BadGzipFile) as error:
-            raise InputError(
-                "bad-base-image", f"A layer of the base is not a tar or tar+gzip: {error}."
-            ) from error
+        written, copies = _read(blob, partial(_apply, rootfs))
+        if copies:
+            _read(blob, partial(_write_copies, copies))
         rootfs.dropped.update(top for top in unwanted for path in written if _is_within(path, top))
     for top in rootfs.dropped:
         _remove(rootfs, top, keep=set())
@@ -82,51 +75,71 @@ def unpack(layers: Iterable[Path], folder: Path, unwanted: Sequence[str] = ()) -
     return rootfs
 
 
-def _open_layer(blob: Path) -> IO[bytes]:
+def _read(blob: Path, read: Reader[T]) -> T:
     with blob.open("rb") as stream:
-        compressed = stream.read(2) == b"\x1f\x8b"
-    return igzip.open(blob) if compressed else blob.open("rb")  # type: ignore[no-untyped-call]
+        return read_layer(stream, read, "A layer of the base", blob.stat().st_size)[1]
 
 
-def _apply(archive: tarfile.TarFile, rootfs: RootFs) -> set[str]:
-    """Returns the paths that the layer has."""
+def _apply(rootfs: RootFs, entries: Iterator[Entry]) -> tuple[set[str], dict[str, list[Path]]]:
+    """Returns the paths that the layer has, and by each file's path the wanted hard links to it.
+
+    Such a file has gone by when its link comes, so the links are written in a second pass.
+    """
     written: set[str] = set()
-    for member in archive:
-        parent, name = posixpath.split(posixpath.normpath("/" + member.name.lstrip("/")))
-        parent = rootfs.resolve(parent)
-        path = posixpath.join(parent, name.removeprefix(_WHITEOUT))
-        if name == _OPAQUE:
-            _remove(rootfs, parent, keep=written | {parent})
-        elif name.startswith(_WHITEOUT):
-            if posixpath.basename(path) not in ("", ".", ".."):
-                _remove(rootfs, path, keep=written)
+    copies: dict[str, list[Path]] = {}
+    for entry in entries:
+        parent, name = posixpath.split(entry.path)
+        path = posixpath.join(rootfs.resolve(parent), name)
+        if entry.kind == "opaque":
+            _remove(rootfs, folder := rootfs.resolve(path), keep=written | {folder})
+        elif entry.kind == "whiteout":
+            _remove(rootfs, path, keep=written)
         elif name:
             written.add(path)
-            _add(archive, member, path, rootfs)
-    return written
+            _note(entry, path, rootfs)
+            if entry.kind == "file" and _is_wanted(path):
+                _write(entry, rootfs.folder / path[1:])
+            elif entry.kind == "hardlink" and _is_wanted(path):
+                copies.setdefault(entry.target, []).append(rootfs.folder / path[1:])
+    return written, copies
 
 
-def _add(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str, rootfs: RootFs) -> None:
+def _is_wanted(path: str) -> bool:
+    return bool(_WANTED.search(path)) and not _UNWANTED.search(path)
+
+
+def _note(entry: Entry, path: str, rootfs: RootFs) -> None:
     rootfs.links.pop(path, None)
     rootfs.permissions.pop(path, None)
-    permissions = Permissions(member.mode & 0o7777, member.uid, member.gid)
-    if member.issym():
-        rootfs.links[path] = member.linkname
+    permissions = Permissions(entry.mode, entry.uid, entry.gid)
+    if entry.kind == "symlink":
+        rootfs.links[path] = entry.target
         if os.path.isfile(rootfs.folder / path[1:]):
             os.unlink(rootfs.folder / path[1:])
-    elif member.isdir() and permissions != FOLDER:
-        rootfs.permissions[path] = permissions
-    elif not member.isdir() and _WANTED.search(path) and not _UNWANTED.search(path):
-        if permissions != DATA and path.startswith("/etc/"):
+    elif entry.kind == "folder":
+        if permissions != FOLDER:
             rootfs.permissions[path] = permissions
-        if content := archive.extractfile(member):
-            file = rootfs.folder / path[1:]
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with file.open("wb") as sink:
-                shutil.copyfileobj(content, sink)
-            file.chmod(0o755)
-            # The standard library's bytecode holds only with its sources' times.
-            os.utime(file, (member.mtime, member.mtime))
+    elif permissions != DATA and path.startswith("/etc/") and _is_wanted(path):
+        rootfs.permissions[path] = permissions
+
+
+def _write(entry: Entry, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("wb") as sink:
+        sink.writelines(entry.chunks())
+    file.chmod(0o755)
+    # The standard library's bytecode holds only with its sources' times.
+    os.utime(file, (entry.mtime, entry.mtime))
+
+
+def _write_copies(copies: dict[str, list[Path]], entries: Iterator[Entry]) -> None:
+    for entry in entries:
+        if entry.kind == "file" and entry.path in copies:
+            first, *others = copies[entry.path]
+            _write(entry, first)
+            for file in others:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(first, file)
 
 
 def _is_within(path: str, top: str) -> bool:

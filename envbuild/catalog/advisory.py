@@ -1,12 +1,12 @@
 """Faults that no binary shows: the schema of matrices/advisories.toml."""
 
-import re
 from typing import Literal
 
 from envbuild.catalog.conditions import check_ranges, check_requirements
 from envbuild.catalog.engine import Name, Variable
 from envbuild.findings import Code
 from envbuild.formats import Model
+from envbuild.hardware.gpu import check_patterns
 
 
 class Condition(Model, frozen=True):
@@ -33,10 +33,7 @@ class Condition(Model, frozen=True):
         check_ranges("packages", *self.packages.values())
         check_ranges("unless", *self.unless.values())
         check_ranges("gpus", *self.gpus)
-        try:
-            re.compile(self.model or "")
-        except re.error as error:
-            raise ValueError(f"`model` is not a regular expression: {error}") from None
+        check_patterns([self.model or ""])
 
 
 class Fix(Model, frozen=True):

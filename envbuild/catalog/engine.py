@@ -1,6 +1,5 @@
 """What is written down about an engine: the schema of matrices/engines/<name>.toml."""
 
-import re
 from collections.abc import Collection
 from typing import Annotated, Literal
 
@@ -9,6 +8,7 @@ from msgspec import Meta
 from envbuild.catalog.conditions import arch_matches, check_ranges, check_requirements, version_matches
 from envbuild.formats import Model
 from envbuild.hardware.arch import Arch
+from envbuild.hardware.gpu import check_patterns
 
 Name = Annotated[str, Meta(pattern=r"\A[a-z0-9][a-z0-9._-]*\Z")]
 Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
@@ -159,15 +159,7 @@ class Rehearsing(Model, frozen=True):
     """Required because the engine must load them, though a dense model launches none of their kernels."""
 
     def __post_init__(self) -> None:
-        patterns = {f"backends.{role}": pattern for role, pattern in self.backends.items()}
-        patterns |= {f"sizes.{figure}": pattern for figure, pattern in self.sizes.items()}
-        for key, pattern in patterns.items():
-            try:
-                groups = re.compile(pattern).groups
-            except re.error as error:
-                raise ValueError(f"`{key}` is not a regular expression: {error}") from None
-            if groups != 1:
-                raise ValueError(f"`{key}` needs one group, for what it finds")
+        check_patterns([*self.backends.values(), *self.sizes.values()], one_group=True)
 
     def switches(self, version: str, arch: Arch, occasions: Collection[Occasion] = ()) -> list[Switch]:
         return [

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal
 
 from envbuild.formats import Model
+from envbuild.hardware.gpu import check_patterns
 
 Fact = Literal[
     "architectures",
@@ -55,10 +55,5 @@ class Reading(Model, frozen=True, kw_only=True):
     name: str = r"\w+"
 
     def __post_init__(self) -> None:
-        for key, pattern in (("files", self.files), ("name", self.name)):
-            try:
-                groups = re.compile(pattern).groups
-            except re.error as error:
-                raise ValueError(f"`{key}` is not a regular expression: {error}") from None
-            if (key, self.take) in (("files", "paths"), ("name", "matched")) and groups != 1:
-                raise ValueError(f"`{key}` needs one group, for the name")
+        check_patterns([self.files], one_group=self.take == "paths")
+        check_patterns([self.name], one_group=self.take == "matched")

@@ -74,12 +74,15 @@ class GpuFile(Model, frozen=True):
         check_patterns(self.descriptions)
 
 
-def check_patterns(patterns: Iterable[str]) -> None:
+def check_patterns(patterns: Iterable[str], one_group: bool = False) -> None:
+    """Raise ValueError, which the loader reports with file and position."""
     for pattern in patterns:
         try:
-            re.compile(pattern)
+            groups = re.compile(pattern).groups
         except re.error as error:
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
+        if one_group and groups != 1:
+            raise ValueError(f"{pattern!r} needs one group, for what it finds")
 
 
 class Gpu(Struct, frozen=True):

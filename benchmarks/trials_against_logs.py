@@ -42,7 +42,7 @@ def main() -> None:
     )
     for row in csv.DictReader(arguments.logs.read_text("utf-8").splitlines(), delimiter="\t"):
         name = f"{row['card']} {row['count']} {row['config']}"
-        if not (row["vllm"].startswith(f"{arguments.series}.") and re.search(arguments.only, name)):
+        if not (f"{arguments.series}." in row["vllm"] and re.search(arguments.only, name)):
             continue
         cards, own = f"{row['count']}x {row['card']}", OwnSetup(tuple(flags_of(row["flags"])))
         before = cpu_seconds()

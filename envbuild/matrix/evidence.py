@@ -21,7 +21,7 @@ from envbuild.hardware.arch import Arch
 from envbuild.stack.record import Record
 
 EVIDENCE_FORMAT = 1
-SIMULATOR = 3
+SIMULATOR = 4
 """The simulator's version. It rises when an engine could see a difference. A test ties it to the sources."""
 Result = Literal["rehearsed", "inconclusive", "failed", "built"]
 """Only a stack that the simulator cannot run is `built`: its image's files are those of its lock."""

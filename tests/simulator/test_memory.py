@@ -30,10 +30,10 @@ def measure(machine, toolkit, tmp_path_factory):
         compile_library(site / "nvidia/others/lib" / name, "".join(f"void {f}(void) {{}}" for f in functions))
     (site / "nvidia/cu13").symlink_to(toolkit / "nvidia/cu13")
 
-    def run(card, experiment):
+    def run(card, experiment, **variables):
         if card not in simulators:
             simulators[card] = build(machine(card, 580), site, tmp_path_factory.mktemp("simulator"), STRICT)
-        env = {**os.environ, **simulators[card].env({**os.environ, "PYTHONPATH": str(site)})}
+        env = {**os.environ, **variables, **simulators[card].env({**os.environ, "PYTHONPATH": str(site)})}
         return json.loads(subprocess.check_output([sys.executable, TOOL, *experiment.split()], env=env))
 
     return run
@@ -57,6 +57,13 @@ def test_graphs_take_memory_by_their_number_and_their_nodes(measure):
     few, many, long = (measure("H100", f"graphs {shape} 64") for shape in ("10 10", "100 1", "10 100"))
     assert 0 < few["making the first set"] < min(many["making the first set"], long["making the first set"])
     assert few["making the second set"] == -few["destroying the second set"]
+
+
+def test_the_first_graph_of_a_set_takes_the_memory_of_those_that_a_trial_left_out(measure):
+    whole = measure("H100", "graphs 30 100 64")
+    part = measure("H100", "graphs 10 100 64", ENVBUILD_GRAPHS_LEFT_OUT="20")
+    assert part["making the first set"] == part["making the second set"] == whole["making the first set"]
+    assert part["destroying the second set"] == -part["making the second set"]
 
 
 def test_many_kernels_take_memory_and_one_rank_of_nccl_takes_none(measure):

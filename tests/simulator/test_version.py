@@ -12,7 +12,7 @@ from envbuild.simulator.build import SOURCES
 from envbuild.stack.record import Support
 from tests.support.serving import fake_record
 
-FINGERPRINTS = {1: "5293793179ad81f2", 2: "a258b3f00ec86499", 3: "537b6835e59cf949"}
+FINGERPRINTS = {1: "5293793179ad81f2", 2: "a258b3f00ec86499", 3: "537b6835e59cf949", 4: "a6a308bb2979d361"}
 
 FILES = [
     *sorted(SOURCES.glob("**/*.[ch]")),

@@ -4,6 +4,7 @@
  * measures them on a real card.
  */
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "simulator.h"
 
@@ -25,8 +26,31 @@
 
 long long sim_context_bytes(void) { return CONTEXT_BYTES; }
 long long sim_cublas_bytes(void) { return CUBLAS_HANDLE_BYTES; }
-long long sim_graph_bytes(size_t nodes) { return GRAPH_BYTES + nodes * NODE_BYTES; }
 long long sim_communicator_bytes(int ranks) { return ranks > 1 ? COMMUNICATOR_BYTES : 0; }
+
+static atomic_int live_graphs[CARD_COUNT];
+
+static long long graph_bytes(const struct graph *executable)
+{
+    return executable->stands_for * (GRAPH_BYTES + (long long)executable->nodes * NODE_BYTES);
+}
+
+/* A trial leaves out graphs that take long to make. They have the same kernels as those that it keeps, so the
+ * first of a set takes their memory too. */
+int sim_charge_graph(struct graph *executable)
+{
+    const char *left_out = getenv("ENVBUILD_GRAPHS_LEFT_OUT");
+    executable->stands_for = 1 + (left_out && !live_graphs[executable->device] ? atoi(left_out) : 0);
+    int error = sim_charge(executable->device, graph_bytes(executable));
+    live_graphs[executable->device] += !error;
+    return error;
+}
+
+void sim_release_graph(const struct graph *executable)
+{
+    live_graphs[executable->device]--;
+    sim_charge(executable->device, -graph_bytes(executable));
+}
 
 int sim_charge_new_kernel(void)
 {

@@ -84,11 +84,14 @@ int sim_library_work(void)
 
 int sim_instantiate_graph(struct graph **executable, const struct graph *graph)
 {
-    int error = graph ? sim_charge(sim_device(), sim_graph_bytes(graph->nodes)) : INVALID_VALUE;
+    if (!graph)
+        return INVALID_VALUE;
+    struct graph made = {.id = ++last_id, .nodes = graph->nodes, .device = sim_device()};
+    int error = sim_charge_graph(&made);
     if (error)
         return error;
-    *executable = malloc(sizeof **executable);
-    **executable = (struct graph){.id = ++last_id, .nodes = graph->nodes, .device = sim_device()};
+    *executable = malloc(sizeof made);
+    **executable = made;
     return OK;
 }
 
@@ -96,7 +99,7 @@ int sim_destroy_executable(struct graph *executable)
 {
     if (!executable)
         return INVALID_VALUE;
-    sim_charge(executable->device, -sim_graph_bytes(executable->nodes));
+    sim_release_graph(executable);
     free(executable);
     return OK;
 }

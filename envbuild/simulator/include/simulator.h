@@ -98,9 +98,11 @@ bool sim_on_device(enum memory_kind kind);
 
 /* ---- overhead.c */
 
+struct graph;
 long long sim_context_bytes(void);
 long long sim_cublas_bytes(void);
-long long sim_graph_bytes(size_t nodes);
+int sim_charge_graph(struct graph *executable);
+void sim_release_graph(const struct graph *executable);
 long long sim_communicator_bytes(int ranks);
 /* At a kernel's first launch, and at each collective. */
 int sim_charge_new_kernel(void);
@@ -217,7 +219,7 @@ struct graph {
     unsigned long long id;
     size_t nodes;
     bool capturing;
-    int device; /* Of one that can be launched. */
+    int device, stands_for; /* Of one that can be launched. It takes the memory of that many graphs. */
 };
 
 struct stream {

@@ -57,6 +57,7 @@ class _Start(Struct, frozen=True):
     switches: Sequence[Switch]
     data: TrialData
     parsing: Parsing | None
+    time_limit: float
 
     def plan(self, compile_jobs: int) -> Plan:
         launch = self.launch.with_files(self.dummy.model.on_host())
@@ -80,7 +81,7 @@ class _Start(Struct, frozen=True):
         folder = str(self.dummy.model.folder)
         serve = Serve(folder, runtime.port, runtime.health, None, True, list(self.dummy.media), trying)
         serve = dataclasses.replace(serve, task=self.dummy.whole.task, adapters=list(launch.adapter_names))
-        return Plan([target], [*runtime.command, *launch.model_args], TIME_LIMIT, serve=serve)
+        return Plan([target], [*runtime.command, *launch.model_args], self.time_limit, serve=serve)
 
     def basis(self) -> str:
         plan, files = self.plan(1).to_json(), []
@@ -107,6 +108,7 @@ class Trials(Struct, frozen=True):
     installing: InstallOptions
     progress: Progress
     offline: bool = False
+    time_limit: float = TIME_LIMIT
 
     def run(self, launch: Launch, driver: int | None) -> Trial | None:
         """By default under the stack's oldest driver. None for a CPU, where `verify` serves for real."""
@@ -147,7 +149,7 @@ class Trials(Struct, frozen=True):
                 return replace(unsettled, detail="its own code runs only with --trust-remote-code.")
             parsing = parsing_for(launch, "tokenizer" in dummy.supplied, self.catalog)
             return self._cached(
-                _Start(launch, machine, dummy, switches, data, parsing),
+                _Start(launch, machine, dummy, switches, data, parsing, self.time_limit),
                 unsettled,
                 Path(scratch),
             )

@@ -183,6 +183,8 @@ class ModelDescription(Struct, frozen=True):
     model_type: str | None
     dtype: str | None = None
     quantization: Quantization | None = None
+    quantization_settings: tuple[str, ...] = ()
+    """What else of it chooses kernels, such as the format of the activations and of the cache."""
     modalities: tuple[Modality, ...] = ("text",)
     shape: Shape | None = None
     context: int | None = None

@@ -24,7 +24,7 @@ from envbuild.models.config import Config
 from envbuild.models.description import Draft, ModelDescription, WeightSize
 from envbuild.models.draft import draft_kind
 from envbuild.models.own_code import read_own_code
-from envbuild.models.quantization import read_quantization
+from envbuild.models.quantization import quantization_settings, read_quantization
 from envbuild.models.ref import ModelRef
 from envbuild.models.shape import read_context, read_shape
 from envbuild.models.size import computed_size
@@ -164,6 +164,7 @@ def _describe(name: str, config: Config, modelopt: Config | None) -> ModelDescri
         model_type=model_type,
         dtype=next((dtype.removeprefix("torch.") for dtype in dtypes if dtype), None),
         quantization=quantization,
+        quantization_settings=quantization_settings(config, modelopt),
         modalities=_modalities(config),
         shape=shape,
         context=read_context(language),

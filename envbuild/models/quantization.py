@@ -13,6 +13,7 @@ from envbuild.models.description import Quantization
 
 _ATTENTION = re.compile(r"(?!.*(?:vis|audio|mtp)).*self_attn(?:[.*]*|\.[qkvo]_proj)$")
 _EXCLUDING_KEYS = ("modules_to_not_convert", "ignore", "exclude_modules", "ignored_layers")
+_SETTINGS = ("activation_scheme", "scale_fmt", "quant_algo", "moe_quant_algo", "checkpoint_format")
 _FEW_LAYERS = 4
 _MIXER = re.compile(r"attn|in_proj")
 _BY_METHOD: dict[str, tuple[Scheme, int, int | None]] = {
@@ -25,9 +26,7 @@ _BY_METHOD: dict[str, tuple[Scheme, int, int | None]] = {
 
 def read_quantization(config: Config, modelopt: Config | None = None) -> Quantization | None:
     """`modelopt` is hf_quant_config.json, which older ModelOpt checkpoints have instead."""
-    keys = ("quantization_config", "compression_config")
-    table = config.table(*keys) or config.language.table(*keys)
-    if table:
+    if table := own_table(config):
         found = _from_table(config, table)
     elif modelopt and (table := modelopt.table("quantization")):
         found = _modelopt(table)
@@ -39,6 +38,28 @@ def read_quantization(config: Config, modelopt: Config | None = None) -> Quantiz
         attention_bits=16 if _leaves_out_attention(table) else found.attention_bits,
         expert_bits=4 if config.language.text("expert_dtype") == "fp4" else None,
     )
+
+
+def own_table(config: Config) -> Config | None:
+    keys = ("quantization_config", "compression_config")
+    return config.table(*keys) or config.language.table(*keys)
+
+
+def quantization_settings(config: Config, modelopt: Config | None = None) -> tuple[str, ...]:
+    tables = list(filter(None, [own_table(config), modelopt and modelopt.table("quantization")]))
+    found = {f"{key}={value.lower()}" for table in tables for key in _SETTINGS if (value := table.text(key))}
+    if any(table.values.get(key) for table in tables for key in ("kv_cache_scheme", "kv_cache_quant_algo")):
+        found.add("cache")
+    for table in tables:
+        if table.text("quant_method") == "compressed-tensors":
+            found.update(_of_group(group, weights) for group, weights in _groups(table))
+    return tuple(sorted(found))
+
+
+def _of_group(group: Config, weights: Config) -> str:
+    parts = (part for part in (weights, group.table("input_activations")) if part)
+    keys = ("num_bits", "type", "strategy", "dynamic", "symmetric")
+    return "/".join(",".join(str(part.values.get(key)) for key in keys) for part in parts)
 
 
 def _leaves_out_attention(table: Config) -> bool:

@@ -22,7 +22,7 @@ from envbuild.models.ref import MODELS, ModelRef
 from envbuild.models.source import Source, open_source
 from envbuild.models.standin import tensors
 from envbuild.models.standin.companions import copy_pooling, write_adapter
-from envbuild.models.standin.cut import TOWER_KEYS, Cut, cut_config
+from envbuild.models.standin.cut import TOWER_KEYS, Cut, cut_config, describe_cut
 from envbuild.models.standin.families import Processor, processor_of
 from envbuild.models.standin.tokenizer import chat_template, processor_settings, tokenizer_files
 from envbuild.models.use import AS_IT_IS, DRAFT_INSIDE, Use
@@ -134,12 +134,7 @@ def _write_json(path: Path, value: object) -> None:
 
 
 def _describe_cut(cut: Cut) -> str:
-    parts = [
-        f"{len(cut.language.kept)} of its {cut.language.count} layers" if cut.language else "all its layers"
-    ]
-    for key, tower in cut.towers.items():
-        parts.append(f"{len(tower.kept)} of the {tower.count} in its {key.removesuffix('_config')} encoder")
-    return f"the model had dummy weights, {' and '.join(parts)}; whether all of it fits is not judged"
+    return f"the model had dummy weights, {describe_cut(cut)}; whether all of it fits is not judged"
 
 
 def _supply_config_class(

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from envbuild.api.stacks import make as make
     from envbuild.api.upkeep import refresh as refresh
     from envbuild.api.upkeep import rehearse as rehearse
+    from envbuild.api.upkeep import rehearse_trials as rehearse_trials
     from envbuild.api.verification import Jobs as Jobs
     from envbuild.api.verification import Verified as Verified
     from envbuild.api.verification import VerifiedServer as VerifiedServer
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from envbuild.progress import Progress as Progress
     from envbuild.publish.run import Published as Published
     from envbuild.rehearse.run import Rehearsed as Rehearsed
+    from envbuild.rehearse.trials import RehearsedTrials as RehearsedTrials
     from envbuild.serve.run import Serving as Serving
 
 _NAMES = {
@@ -89,7 +91,7 @@ _NAMES = {
     "api.runs": "FleetRun StackRun",
     "api.servers": "serve",
     "api.stacks": "make",
-    "api.upkeep": "refresh rehearse",
+    "api.upkeep": "refresh rehearse rehearse_trials",
     "api.verification": "Jobs Verified VerifiedServer job read_job "
     "verify verify_fleet verify_image verify_url verify_venv",
     "api.wheels": "Downloaded download download_fleet",
@@ -111,6 +113,7 @@ _NAMES = {
     "progress": "Progress",
     "publish.run": "Published",
     "rehearse.run": "Rehearsed",
+    "rehearse.trials": "RehearsedTrials",
     "serve.run": "Serving",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -12,6 +12,7 @@ from envbuild.api.keywords import Flag
 own = partial(Flag, "Options")
 pod = partial(Flag, "Cluster")
 signing = partial(Flag, "Signatures")
+trials = partial(Flag, "Trials")
 
 Words = Annotated[Texts, own()]
 StandInBase = Annotated[Text, build("--base-image REF", "Another Debian or Ubuntu base, or oci:DIR[:NAME].")]
@@ -215,7 +216,7 @@ class Refresh(Indexes, General, total=False):
     engines: Annotated[Texts, own("--engine NAME", "Only this engine. May be repeated.")]
 
 
-class Rehearse(Builder, Indexes, General, total=False):
+class Rehearsing(Indexes, General, total=False):
     gpus: Gpus
     engine: OneEngine
     platform: groups.Platform
@@ -224,6 +225,26 @@ class Rehearse(Builder, Indexes, General, total=False):
         Texts,
         own("--again RESULT", "Repeat what was failed, inconclusive, rehearsed, built, or on a stand-in."),
     ]
-    keep: Annotated[bool, own("--keep", "Leave the images and their volumes in Docker.")]
     timeout: groups.Timeout
+
+
+class Rehearse(Builder, Rehearsing, total=False):
+    keep: Annotated[bool, own("--keep", "Leave the images and their volumes in Docker.")]
     base_image: StandInBase
+
+
+class OfTrials(TypedDict, total=False):
+    configs: Annotated[
+        Path | None, trials("--configs DIR", "Its folders OWNER--MODEL have configs. Default: the hub.")
+    ]
+    models: Annotated[Texts, trials("--model ID", "Only this model of kinds.toml. May be repeated.")]
+    kinds: Annotated[int | None, trials("--kinds N", "Only the first N kinds on each architecture.")]
+    limit: Annotated[int | None, trials("--limit N", "Stop after N set-ups.")]
+
+
+class RehearseTrials(Rehearsing, OfTrials):
+    pass
+
+
+class RehearseAny(Rehearse, OfTrials, total=False):
+    of_models: Annotated[bool, trials("--trials", "Try the models of kinds.toml, in place of the cells.")]

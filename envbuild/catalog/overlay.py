@@ -19,6 +19,7 @@ _FILES = (
     "sources",
     "driver-api",
     "grid",
+    "kinds",
     "misrecorded",
     "options",
     "parsers",

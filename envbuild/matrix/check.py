@@ -13,6 +13,7 @@ from envbuild.matrix.grid import load_grid
 from envbuild.matrix.ladder import LADDER_FORMAT, Ladders
 from envbuild.matrix.model_histories import stale_histories
 from envbuild.matrix.select import data_digest, ladder_path
+from envbuild.matrix.tried import Tried, read_tried, setup_of, tried_files
 from envbuild.resolve.runtime import restate
 from envbuild.stack import store
 from envbuild.stack.context import Sealed, seal
@@ -66,6 +67,22 @@ def stale_evidence(catalog: Catalog, engines: Sequence[Engine], out: Path) -> It
             yield path
 
 
+def stale_trials(
+    catalog: Catalog, engines: Sequence[Engine], out: Path
+) -> Iterator[tuple[Path, list[Tried]]]:
+    """Each file's trials that are of no stack as it is started today. Other engines' files are left alone."""
+    files = tried_files(out / "matrices")
+    paths = (
+        out / "lockfiles" / f"{name}.toml" for name in (stack_names(catalog, engines, out) if files else ())
+    )
+    records = [read_stack(path).record for path in paths if path.is_file()]
+    current = {(gpu, setup_of(record, gpu, catalog)) for record in records for gpu in record.archs}
+    others = tuple(f"{name}-" for name in catalog.engines.keys() - {engine.name for engine in engines})
+    for path in (path for path in files if not path.name.startswith(others)):
+        if stale := [each for each in read_tried(path) if (each.gpu, each.matrix_setup) not in current]:
+            yield path, stale
+
+
 def _pairs(catalog: Catalog, engines: Sequence[Engine], out: Path) -> Iterator[tuple[Record, str | None]]:
     for ladders in filter(None, (ladders for _, ladders in _each_ladders(catalog, engines, out))):
         paths = (out / "lockfiles" / f"{name}.toml" for name in ladders.stacks)
@@ -80,6 +97,8 @@ def disagreements(catalog: Catalog, engines: Sequence[Engine], out: Path) -> Ite
     yield from stale_histories(catalog, engines, out)
     for path in stale_evidence(catalog, engines, out):
         yield f"{path} is evidence of a stack, flags or a driver that the matrix no longer has"
+    for path, stale in stale_trials(catalog, engines, out):
+        yield f"{path} has {len(stale)} trials of wheels, flags or a simulator that the matrix no longer has"
     for path, ladders in _each_ladders(catalog, engines, out):
         if ladders is None:
             yield f"{path} is missing"

@@ -70,6 +70,11 @@ def subject_of(record: Record, arch: str) -> str | None:
     return arch if record.platform == "x86_64" else None
 
 
+def plain_name(stack: str) -> str:
+    """That of the stack from which this one differs only in options or pins."""
+    return _SUFFIX_OF_OPTIONS.sub("", stack)
+
+
 def evidence_name(stack: str, stack_id: str, gpu: str | None) -> str:
     return f"{stack}-{stack_id[:12]}-{gpu or 'files'}.json"
 
@@ -130,7 +135,7 @@ class Ledger:
         gpu = subject_of(record, arch)
         if own := self.about(record, gpu):
             return own if own.result == "failed" else None
-        family = evidence_name(_SUFFIX_OF_OPTIONS.sub("", record.name), "*", gpu)
+        family = evidence_name(plain_name(record.name), "*", gpu)
         others = (read_evidence(path) for path in self._paths(family))
         return next((e for e in others if e.result == "failed" and e.stack_id != record.stack_id), None)
 

@@ -9,8 +9,16 @@ from msgspec import Struct
 from envbuild.catalog.catalog import Catalog
 from envbuild.errors import InputError, Refusal
 from envbuild.index.settings import load_settings
-from envbuild.matrix.check import disagreements, refuse_edits, render, stack_names, stale_evidence
+from envbuild.matrix.check import (
+    disagreements,
+    refuse_edits,
+    render,
+    stack_names,
+    stale_evidence,
+    stale_trials,
+)
 from envbuild.matrix.refresh import refresh
+from envbuild.matrix.tried import change_tried
 from envbuild.progress import SILENT, Progress
 
 _PROBLEMS_SHOWN = 10
@@ -55,6 +63,9 @@ def refresh_and_check(
         for path in list(stale_evidence(catalog, engines, out)):
             path.unlink()
             progress.say(f"Dropped the stale evidence {path.name}")
+        for path, stale in list(stale_trials(catalog, engines, out)):
+            change_tried(path, dropped=stale)
+            progress.say(f"Dropped {len(stale)} stale trials from {path.name}")
     if problems := list(disagreements(catalog, engines, out)):
         lines = ["Generated files disagree with the data. Run envbuild refresh.", *problems[:_PROBLEMS_SHOWN]]
         if len(problems) > _PROBLEMS_SHOWN:

@@ -41,12 +41,16 @@ class Shard(Struct, frozen=True):
     builder: str
 
 
-def select_pairs(view: View, query: Query, stacks: Sequence[str], ledger: Ledger) -> list[Pair]:
-    """Every step of a ladder counts, since `make` also answers drivers between the grid's columns."""
+def check_stacks(view: View, stacks: Sequence[str]) -> None:
     known = sorted({name for ladders in view.matrix.all_ladders() for name in ladders.stacks})
     if unknown := [name for name in stacks if name not in known]:
         hint = did_you_mean(unknown[0], known)
         raise InputError("unknown-stack", f"The matrix has no stack {unknown[0]!r}.{hint}")
+
+
+def select_pairs(view: View, query: Query, stacks: Sequence[str], ledger: Ledger) -> list[Pair]:
+    """Every step of a ladder counts, since `make` also answers drivers between the grid's columns."""
+    check_stacks(view, stacks)
     gpus: dict[str, dict[str | None, None]] = {}
     for row in query.select(view)[0]:
         for name in (step.stack for step in row.steps or () if step.stack):

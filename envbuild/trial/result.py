@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -62,6 +63,17 @@ class Trial(Model, frozen=True, kw_only=True, omit_defaults=False):
     def place(self) -> str:
         count = f"{self.gpus} x " if self.gpus > 1 else "a "
         return f"{count}simulated {self.card} with driver {self.driver}"
+
+
+def for_driver(trials: Sequence[Trial], driver: int | None) -> Trial | None:
+    """What was seen under an older driver holds for a newer one, unless the driver may have been its cause.
+
+    `trials` are of one start, the oldest driver's first.
+    """
+    if driver is None:
+        return next(iter(trials), None)
+    older = (trial for trial in trials[::-1] if trial.driver < driver and not trial.depends_on_driver)
+    return next((trial for trial in trials if trial.driver == driver), None) or next(older, None)
 
 
 def digest(*parts: object) -> str:

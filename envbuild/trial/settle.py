@@ -18,7 +18,7 @@ from envbuild.service.launch import Launch
 from envbuild.service.plan import plan_launch
 from envbuild.trial.data import Offer, load_trial_data
 from envbuild.trial.parsers import corrected, parser_remarks
-from envbuild.trial.result import Trial, read_trials
+from envbuild.trial.result import Trial, for_driver, read_trials
 from envbuild.trial.scale import at_any_size
 
 Ask = Callable[[Launch], Trial | None]
@@ -66,9 +66,16 @@ class Settled(Struct, frozen=True):
         return Finding("model-fails", severity, message, remedy, record.package)
 
 
-def settle(launch: Launch, ask: Ask, cases: ModelCases) -> Settled:
-    """Each stop is answered with the first offer that fits it and that has not been tried."""
-    trial = at_any_size(ask, launch)
+def settle(launch: Launch, ask: Ask, cases: ModelCases, shipped: Ask | None = None) -> Settled:
+    """Each stop is answered with the first offer that fits it and that has not been tried.
+
+    `shipped` answers for a start of which `ask` has no trial.
+    """
+
+    def trial_of(launch: Launch) -> Trial | None:
+        return at_any_size(ask, launch) or (shipped(launch) if shipped else None)
+
+    trial = trial_of(launch)
     tried, refuted = [launch], []
     while trial and trial.result == "failed" and len(tried) < _MOST_STARTS:
         offers = _offers(launch, trial.detail or "", cases)
@@ -77,7 +84,7 @@ def settle(launch: Launch, ask: Ask, cases: ModelCases) -> Settled:
             break
         refuted.append(trial)
         tried.append(launch := other)
-        trial = at_any_size(ask, launch)
+        trial = trial_of(launch)
     misread: list[Trial] = []
     if trial and trial.result != "failed" and (mended := corrected(launch, trial)):
         again = at_any_size(ask, mended)
@@ -89,19 +96,8 @@ def settle(launch: Launch, ask: Ask, cases: ModelCases) -> Settled:
 
 
 def stored(out: Path, driver: int | None) -> Ask:
-    """Answers from the trials that `make --try` left in `out`, and runs nothing.
-
-    What was seen under an older driver holds for a newer one, unless the driver may have been its cause.
-    """
-
-    def ask(launch: Launch) -> Trial | None:
-        trials = read_trials(out, launch)
-        if driver is None:
-            return next(iter(trials), None)
-        older = (trial for trial in trials[::-1] if trial.driver < driver and not trial.depends_on_driver)
-        return next((trial for trial in trials if trial.driver == driver), None) or next(older, None)
-
-    return ask
+    """Answers from the trials that `make --try` left in `out`, and runs nothing."""
+    return lambda launch: for_driver(read_trials(out, launch), driver)
 
 
 def _is_same(one: Launch, other: Launch) -> bool:

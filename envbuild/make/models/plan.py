@@ -27,17 +27,24 @@ from envbuild.service.service import Service
 from envbuild.stack.record import Record
 from envbuild.trial.result import Trial, name_of, write_trial
 from envbuild.trial.settle import Ask, Settled, settle, stored
+from envbuild.trial.shipped import Shipped
 
 
 class ModelJudge:
     """Judges stacks for the services that a request asks for: by the rules, and then by trials."""
 
     def __init__(
-        self, catalog: Catalog, options: MakeOptions, out: Path, progress: Progress = SILENT
+        self,
+        catalog: Catalog,
+        options: MakeOptions,
+        out: Path,
+        progress: Progress = SILENT,
+        takes_shipped: bool = True,
     ) -> None:
         self.cases, self.own = ModelCases(catalog), options.own
         self._options, self._out, self._progress = options, out, progress
         self._ran: dict[tuple[str, int | None], Trial | None] = {}
+        self._shipped = Shipped(catalog) if takes_shipped else None
         self.service: str | None = None
 
     def with_options(self, options: MakeOptions, service: str | None = None) -> ModelJudge:
@@ -55,7 +62,7 @@ class ModelJudge:
             findings = judge_launch(launch, self.cases).findings
             driver = target.driver or min_driver(findings)
             ask = self.asking(driver, may_run and not errors(on_driver(findings, target.driver)))
-            settled = settle(launch, ask, self.cases)
+            settled = settle(launch, ask, self.cases, self._shipped.asking(driver) if self._shipped else None)
             yield settled, settled.verdict(self.cases)
 
     def asking(self, driver: int | None, may_run: bool = True) -> Ask:

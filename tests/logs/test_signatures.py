@@ -1,4 +1,5 @@
 # ruff: noqa: E501 - the lines are as long as engines print them
+import re
 from typing import get_args
 
 import pytest
@@ -29,7 +30,6 @@ LINES = {
     "triton-layout": 'Assertion `!a && "mma -> mma layout conversion is only supported on Ampere"',
     "gcc-too-new": "#error -- unsupported GNU version! gcc versions later than 12 are not supported!",
     "triton-finds-no-driver": "AssertionError: libcuda.so cannot found!",
-    "nccl-symbol": "ImportError: deep_ep/_C.so: undefined symbol: ncclTeamWorld",
     "windows-one-gpu": r"[TM][ERROR] Assertion fail: D:\a\src/turbomind/models/llama/Barrier.h:20",
     "cublas-failure": "CUDA error: CUBLAS_STATUS_INVALID_VALUE when calling `cublasGemmEx(...)`",
     "two-nccl-wheels": "Invalid config blocking attribute value -2147483648",
@@ -166,7 +166,7 @@ EXCEPTIONS = {
     "prompt-too-long": "ValueError: This model's maximum context length is 4096 tokens.",
     "port-in-use": "OSError: [Errno 98] Address already in use",
     "not-writable": "PermissionError: [Errno 13] Permission denied: '/.cache'",
-    "bad-arguments": "launch_server.py: error: the following arguments are required: --model-path",
+    "bad-arguments": "launch_server.py: error: these two options are mutually exclusive",
     "package-hidden": "ModuleNotFoundError: No module named 'sglang.srt'; 'sglang' is not a package",
     "no-cuda-path": "ImportError: DLL load failed while importing _turbomind: no such module",
     "missing-dll": "ImportError: DLL load failed while importing _C: no such procedure",
@@ -185,13 +185,16 @@ EXCEPTIONS = {
     "certificate": "SSLError: [SSL: CERTIFICATE_VERIFY_FAILED] certificate verify failed",
     "open-files": "OSError: [Errno 24] Too many open files",
     "cache-not-executable": "ImportError: /tmp/x/cuda_utils.so: failed to map segment from shared object",
-    "options-refused": "ValueError: max_num_batched_tokens (512) is smaller than max_model_len (4096).",
     "call-does-not-fit": "TypeError: plan() got an unexpected keyword argument 'window'",
     "worker-silent": "TimeoutError: RPC call to execute_model timed out.",
     "no-platform": "NotImplementedError",
     "proxy-takes-own-request": "AssertionError: res=<Response [502]>",
     "tensor-shape": "AssertionError",
     "config-not-understood": "KeyError: 'factor'",
+    "argument-missing": "vllm serve: error: the following arguments are required: model_tag",
+    "argument-without-flag": "api_server.py: error: unrecognized arguments: /models/a",
+    "model-file-not-there": "FileNotFoundError: [Errno 2] No such file or directory: '/m/tokenizer.json'",
+    "options-refused": "ValueError: max_num_batched_tokens (512) is smaller than max_model_len (4096).",
     "template-refuses": "jinja2.exceptions.TemplateError: Conversation roles must alternate",
     "in-flashinfer-build": "RuntimeError: Ninja build failed. Ninja output:",
     "in-triton-compiler": "RuntimeError: PassManager::run failed",
@@ -256,6 +259,11 @@ def test_every_signature_has_a_line_here_and_confirms_something_that_exists(cata
     assert {name for signature in signatures for name in signature.confirms} <= known
     asked = {name for advisory in catalog.advisories for name in advisory.when.in_log}
     assert asked | {s.given for s in signatures} <= {None, "repetition-loop", *LINES, *IN_CONTEXT}
+
+
+def test_every_shipped_signature_names_a_thread_or_a_file_of_a_release(catalog):
+    source = re.compile(r"[\w.-]+/[\w.-]+#\d+|[\w-]+ [\w.]+: [\w/]+\.\w+")
+    assert [each.id for each in load_signatures(catalog) if not source.fullmatch(each.source or "")] == []
 
 
 @pytest.mark.parametrize("name", LINES)

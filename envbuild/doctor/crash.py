@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
+from envbuild.doctor.advice.implicated import given_flags, refused_option, suspected_option
 from envbuild.doctor.advice.settings import broken_limit, named_cure
 from envbuild.doctor.case import Advised, Case
 from envbuild.doctor.culprits import packages_in
@@ -23,6 +24,7 @@ _BELOW = 40
 _OWN_MESSAGE = 3
 _LAST_FRAMES = 8
 _MOST_TEXT = 4000
+_OPENING_LINES = 500
 _IN_PYTHON = re.compile(r"/python3\.\d+/(?!(?:site|dist)-packages|subprocess|concurrent)")
 
 UNEXPLAINED = Signature(id="unexplained", code="unexplained", kind="symptom", message="", remedy="")
@@ -81,7 +83,14 @@ def own_cure(log: Log, case: Case, only_limits: bool) -> Advised | None:
     if failure.exception not in (None, "Exception") and not (failure.exception or "").endswith(_REFUSES):
         return None
     readers = [broken_limit] if only_limits else [broken_limit, named_cure]
-    return next(filter(None, (read(text, case) for read in readers for text in messages(log))), None)
+    named = next(filter(None, (read(text, case) for read in readers for text in messages(log))), None)
+    return named or (None if only_limits else refused_option(messages(log)[0], _given(log, case), case))
+
+
+def _given(log: Log, case: Case) -> list[str]:
+    """People show their command before its output."""
+    above = lines_between(log.text, 1, min(log.failure.first_line - 1, _OPENING_LINES)) if log.failure else ""
+    return given_flags(above, case)
 
 
 def survived(log: Log, case: Case) -> Iterator[str]:
@@ -102,6 +111,9 @@ def unexplained(log: Log, symptoms: Sequence[Match], case: Case) -> Match | None
         if telling:
             message = f"{finding.message} {telling.finding.message}"
             finding = replace(finding, message=message, remedy=telling.finding.remedy)
+        if flag := suspected_option(messages(log)[0], failure.paths, _given(log, case)):
+            remedy = f"Try without {flag}, to which the error's words point. {finding.remedy}"
+            finding = replace(finding, remedy=remedy)
     elif symptom:
         number = symptom.number
         message = f"Line {log.line_in_report(number)}: {symptom.finding.message}"
@@ -157,8 +169,6 @@ def _describe(failure: Failure, line: int, case: Case) -> str:
         return f"A traceback breaks off at line {line}, before its exception"
     if failure.is_reply:
         return f"Line {line} shows that the server refused a request, or failed on it"
-    if failure.exception is None and failure.weight is Weight.TOLD:
-        return f"Line {line} tells of a failure"
     if failure.exception is None:
         return f"Line {line} reports {'an' if failure.weight is Weight.LOGGED else 'a fatal'} error"
     what = f"Line {line} has {failure.exception.rpartition('.')[2]}"

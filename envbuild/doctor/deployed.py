@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from envbuild.doctor.advice.host import glibc_of
-from envbuild.doctor.advice.options import in_place_of, value_after
+from envbuild.doctor.advice.options import in_place_of, of_the_same_role, value_after
 from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.doctor.evidence import Log
 from envbuild.doctor.flags import Flags, flag_tables, plain
@@ -87,7 +87,7 @@ def _base(case: Case) -> Iterator[Advised]:
 
 
 def _flags(flags: Flags, case: Case) -> Iterator[Advised]:
-    """A flag that no release has may be a plug-in's, so only one that others have is an error."""
+    """A flag may be a plug-in's, so only one that other releases or engines have is an error."""
     words = case.environment.serve_args
     for written in dict.fromkeys(word for word in words if word.startswith("--") and "$" not in word):
         flag = plain(written)
@@ -95,7 +95,8 @@ def _flags(flags: Flags, case: Case) -> Iterator[Advised]:
             continue
         remedy, instead = in_place_of(flag, value_after(written, words), flags, case)
         message = f"{case.named(flags.engine.package)} has no option {flag}."
-        finding = Finding("advisory", "error" if flags.releases_with(flag) else "warning", message, remedy)
+        is_known = flags.releases_with(flag) or of_the_same_role(flag, flags, case)
+        finding = Finding("advisory", "error" if is_known else "warning", message, remedy)
         yield Advised(finding, None, instead, (flag,))
 
 

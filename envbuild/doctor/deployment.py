@@ -22,6 +22,7 @@ _FROM = re.compile(r"\s*(?:FROM|from(?= [\w./-]+:)) +(?:--\S+ +)?\S+(?: +(?i:as)
 _VERBS = "FROM|RUN|CMD|ENTRYPOINT|ENV|ARG|COPY|ADD|WORKDIR|USER|EXPOSE|LABEL|SHELL|VOLUME|HEALTHCHECK"
 _INSTRUCTION = re.compile(rf"\s*(?:(?:{_VERBS}|STOPSIGNAL|{_VERBS.lower()}) |#|$)")
 _REQUIREMENT = re.compile(r"\s*(?:#|$|--?\w|[\w.\[\],-]+ *(?:[<>=~!]=|[<>@;#]|$))")
+_OUTCOME = re.compile(r"[ -]*(?:reason|message|exitCode): ")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 
 
@@ -55,8 +56,16 @@ def read_deployment(text: str) -> Deployment:
             continue
         if found:
             containers += found
-            lines[first:end] = [""] * (end - first)
+            lines[first:end] = _only_status(plain[first:end])
     return Deployment("\n".join(lines) + text[_OPENING:], tuple(containers), tuple(unread))
+
+
+def _only_status(lines: list[str]) -> Iterator[str]:
+    """What a cluster adds to a manifest tells what happened, so its reasons stay in the report."""
+    in_status = False
+    for line in lines:
+        in_status = line.strip() == "status:" or (in_status and line.startswith(" "))
+        yield line if in_status and _OUTCOME.match(line) else ""
 
 
 def _is_requirements(text: str) -> bool:

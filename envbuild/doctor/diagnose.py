@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog, load_catalog
 from envbuild.doctor import live
+from envbuild.doctor.account.unjudged import unjudged_text
 from envbuild.doctor.builds import Builds, find_builds, is_decisive
 from envbuild.doctor.case import Case
 from envbuild.doctor.compilers import compiler_findings
@@ -107,7 +108,7 @@ def diagnose(
         examined, environment, builds = opened, opened.environment, opened.builds
     elif report is not None:
         environment = read_environment(log.text, catalog, log.containers)
-        if not (log.matches or log.failure or found or log.containers):
+        if not (log.matches or log.failure or found or log.containers or log.may_tell_of_trouble):
             _require_an_environment(environment, catalog)
     elif packages := _installed(python, catalog, required=found is None or python is not None):
         environment, builds = live.read_live(packages, catalog, progress)
@@ -147,7 +148,8 @@ def diagnose(
         check_can_try(case)
         sources = Sources(index_url, (), tuple(find_links))
         options = replace(options, offline=offline, try_model=True, sources=sources)
-    of_report = try_report(line, verdict.errors, log.shows_trouble, options, progress)
+    has_failed = log.shows_trouble or log.may_tell_of_trouble
+    of_report = try_report(line, verdict.errors, has_failed, options, progress)
     if errors(of_report.findings) and not (log.failure and log.failure.weight < Weight.CONSEQUENCE):
         # The report only says that the engine died, and the trial says of what.
         verdict = without_unexplained(verdict)
@@ -167,6 +169,7 @@ def diagnose(
             *(examined.unknown(judged, try_model) if examined else ()),
             *model_unknown,
             *survived(log, case),
+            *unjudged_text(log),
             *unread_files(log, case),
             *of_report.unknown,
             *of_prescription.unknown,

@@ -11,16 +11,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
+from envbuild.doctor.account.ledger import Remainder, remainder
 from envbuild.doctor.blocks import reply_lines
 from envbuild.doctor.deployment import read_deployment
 from envbuild.doctor.pasted import decoded, plain_text
 from envbuild.doctor.readers.containers import Container
 from envbuild.doctor.vocabulary import load_vocabulary
 from envbuild.findings import Finding, Severity, on_driver
-from envbuild.logs.complaints import own_words, refused_request, told_failure
 from envbuild.logs.failure import Failure, Weight, find_failure
+from envbuild.logs.replies import refused_request
 from envbuild.logs.runaway import LOG_LINE, Loop, loops
-from envbuild.logs.signatures import Match, Signature, as_match, load_signatures, match_prose, scan_normalised
+from envbuild.logs.signatures import (
+    Match,
+    Signature,
+    as_match,
+    load_signatures,
+    match_exception,
+    match_prose,
+    scan_normalised,
+)
 from envbuild.logs.text import line_numbering, lines_between
 
 _LOOP = Signature(
@@ -35,6 +44,13 @@ _SEVERITIES = ("error", "warning", "note")
 _MESSAGE_LINES = 8
 _LONGEST_LINE = 2000
 _LOGGER = re.compile(r"[A-Z]{4,8} [\d-]{5,10} [\d:]{8} \[?[\w./]{1,80}:\d{1,6}\] ")
+_MOST_QUOTED = 5
+_OPENING = 200_000
+"""People say what is wrong within this many characters."""
+_ROUTINE = re.compile(r"\b(?:INFO|DEBUG)\b")
+_NOT_A_MESSAGE = re.compile(r"(?m)^.*\?$|pip3? install")
+_SETTING_AND_VALUE = re.compile(r"[a-z]_[a-z]{1,20}`? \(\d{1,12}\) (?:is|must|exceeds) ")
+_INTRODUCED = re.compile(r"(?i)(?:error|exception|报错)[^\n.]{0,20}:\n{1,3}(?=[^\n])")
 _ROUTE = re.compile(r"(?:POST |GET |:\d{2,5})(/[\w/]{1,60})")
 
 
@@ -49,11 +65,17 @@ class Log(Struct, frozen=True):
     """From a line's number in `text` to the one that the user's editor shows."""
     containers: Sequence[Container] = ()
     unread: Sequence[str] = ()
+    remainder: Remainder = Remainder()
+    """What was not understood. It is only looked for where nothing shows a failure."""
 
     @property
     def shows_trouble(self) -> bool:
         has_failed = self.failure and not self.failure.survived and self.failure.weight is not Weight.LOGGED
         return bool(has_failed) or any(match.fatal for match in self.matches)
+
+    @property
+    def may_tell_of_trouble(self) -> bool:
+        return bool(self.remainder.unread) and self.remainder.is_on_the_subject
 
 
 def read_log(report: bytes | str, catalog: Catalog) -> Log:
@@ -74,12 +96,40 @@ def _with_complaint(log: Log, catalog: Catalog) -> Log:
     """Nothing was raised that ended the run, but somebody who pastes a report usually has a problem."""
     if any(match.fatal and match.signature.id != "fatal-line" for match in log.matches):
         return log
-    words = own_words(log.text, min(log.replies, default=None))
+    log = replace(log, remainder=remainder(log.text, catalog))
+    words = lines_between(log.remainder.words, 1, min(log.replies, default=len(log.text) + 2) - 1)
     if refused := refused_request(log.text, words):
         return replace(log, failure=refused)
+    failure = log.failure
+    if failure and failure.weight is Weight.LOGGED and (log.remainder.unread or _ends_on(failure, log.text)):
+        log = replace(log, failure=replace(failure, weight=Weight.FATAL_LINE))
+    elif not log.shows_trouble and (quoted := _quoted_message(log, words, catalog)):
+        return replace(log, failure=quoted)
     if said := match_prose(words, catalog) or _last_wait(log.text, catalog):
-        return replace(log, matches=[*log.matches, said])
-    return log if log.shows_trouble else replace(log, failure=told_failure(words, log.text) or log.failure)
+        return replace(log, failure=failure, matches=[*log.matches, said])
+    return log
+
+
+def _ends_on(failure: Failure, text: str) -> bool:
+    """Whether the program printed nothing routine after it."""
+    return not _ROUTINE.search(lines_between(text, failure.number + 1, len(text)))
+
+
+def _quoted_message(log: Log, words: str, catalog: Catalog) -> Failure | None:
+    """People often paste an exception's message without its name. A question or a command is none."""
+    stated = _NOT_A_MESSAGE.sub("", words[:_OPENING])
+    known = match_exception(stated, 1, catalog)
+    if known and known.finding.code != "unexplained":
+        return Failure(known.number, Weight.FATAL_LINE, known.number)
+    if found := _SETTING_AND_VALUE.search(stated) or _INTRODUCED.search(stated):
+        number = stated.count("\n", 0, found.end()) + 1
+        return Failure(number, Weight.FATAL_LINE, number)
+    for number in log.remainder.unread[:_MOST_QUOTED]:
+        wrapped = Failure(number, Weight.FATAL_LINE, number)
+        readings = messages(replace(log, failure=wrapped))
+        if len(readings) > 1 and any(m.fatal for text in readings for m in scan_normalised(text, catalog)):
+            return wrapped
+    return None
 
 
 def _last_wait(text: str, catalog: Catalog) -> Match | None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.doctor import crash
+from envbuild.doctor.account.unjudged import not_judged
 from envbuild.doctor.advice.advise import advise, placed
 from envbuild.doctor.case import Advised, Case
 from envbuild.doctor.culprits import culprit_findings
@@ -66,6 +67,8 @@ def weigh(case: Case, judged: Sequence[Finding], log: Log, in_files: Sequence[Ad
         own_ids = {match.signature.id for match in own if match.signature.kind == "symptom"}
         symptoms = [match for match in matches if match.signature.id in own_ids]
         last = crash.unexplained(log, [*symptoms, *hints], case)
+        if not (last and last.fatal) and (log.remainder.unread or not last):
+            last = not_judged(log, case)
     evidence = [*matches, last] if last else matches
     at = len(errors(ranked))
     if case.environment.vendor:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import reduce
 
+from msgspec.structs import astuple
 from packaging.utils import canonicalize_name
 
 from envbuild.catalog.catalog import Catalog
@@ -42,6 +45,29 @@ class Compiles(Model, frozen=True):
         check_ranges("nvcc", *(f"=={version}" for version in self.nvcc.values()))
 
 
+class Prose(Model, frozen=True):
+    """What a sentence that tells of no failure is made of. matrices/doctor.toml says what each key is for."""
+
+    subjects: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
+    well: tuple[str, ...] = ()
+    all_well: tuple[str, ...] = ()
+    asks: tuple[str, ...] = ()
+    denials: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    qualms: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.well, *self.all_well, *self.asks, *self.denials, *self.doubts, *self.qualms):
+            try:
+                re.compile(f"(?:{pattern})")
+            except re.error as error:
+                raise ValueError(f"`prose` has a bad regular expression, {pattern}: {error}") from None
+
+    def joined(self, other: Prose) -> Prose:
+        return Prose(*(own + more for own, more in zip(astuple(self), astuple(other), strict=True)))
+
+
 class Vocabulary(Model, frozen=True):
     format: int
     gpu_code: tuple[str, ...] = ()
@@ -51,6 +77,7 @@ class Vocabulary(Model, frozen=True):
     debian: dict[str, str] = {}
     glibc: dict[str, str] = {}
     waits: tuple[str, ...] = ()
+    prose: Prose = Prose()
     engines: dict[Name, EngineWords] = {}
     compiles: dict[Name, Compiles] = {}
 
@@ -75,6 +102,7 @@ def load_vocabulary(catalog: Catalog) -> Vocabulary:
         debian={soname: name for file in files for soname, name in file.debian.items()},
         glibc={system: glibc for file in files for system, glibc in file.glibc.items()},
         waits=tuple(line for file in files for line in file.waits),
+        prose=reduce(Prose.joined, (file.prose for file in files), Prose()),
         engines={name: words for file in files for name, words in file.engines.items()},
         compiles={name: entry for file in files for name, entry in file.compiles.items()},
     )

@@ -47,8 +47,7 @@ _TOLD = re.compile(
     r"(?P<name>(?:[a-z_]\w{0,40}\.){0,8}[A-Z]\w{0,60}(?:Error|Exception))\b"
 )
 """A sentence that names an exception and shows no log: "it dies with a KeyError"."""
-DENIAL = r"(?:\b(?:no|not|never|without|used to|would|if)|n't)\b"
-_DENIED = re.compile(rf"(?i){DENIAL}[^.,;]{{0,40}}$")
+_DENIED = re.compile(r"(?i)(?:\b(?:no|not|never|without|used to|would|if)|n't)\b[^.,;]{0,40}$")
 _CUE = re.compile(
     r'File ["~/[]|\.(?:py(?:"| in |\]\(|:\d{1,6}(?:,| in |\]\())|[A-Z]\w{2,60}: )'
     r"|CRITICAL|Error|Exception|exception"

@@ -12,7 +12,8 @@ from tests.support.cli import envbuild
     "text",
     [
         b"",
-        b"My 5090 is slow. Please help! Python 3.12 on Ubuntu 22.04",
+        b"Hello! I have a 5090 and Python 3.12 on Ubuntu 22.04.",
+        b"Whisk two eggs with the sugar, and fold in the flour.",
         b"requests==2.32.3\nflask==3.0.0\nrich==13.7.1\n",
         bytes(range(256)) * 50,
     ],

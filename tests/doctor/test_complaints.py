@@ -1,3 +1,4 @@
+# ruff: noqa: E501 - the lines are as long as engines print them
 """Failures with no traceback, cures that a message names, and guesses."""
 
 import pytest
@@ -53,9 +54,25 @@ def test_a_healthy_report_stays_clean(text):
         ),
         (
             VLLM
-            + "ValueError: max_num_batched_tokens (512) must be greater than or equal to max_num_seqs (1024).",  # noqa: E501
+            + "ValueError: max_num_batched_tokens (512) must be greater than or equal to max_num_seqs (1024).",
             "--max-num-batched-tokens 1024 or more, or --max-num-seqs 512 or less",
         ),
+        (VLLM + "max_num_seqs (512) exceeds available Mamba cache blocks (300)", "--max-num-seqs 300 "),
+        (
+            VLLM + "OutOfResources: out of resource: shared memory, Required: 81920, Hardware\nlimit: 65536.",
+            "back end",
+        ),
+        (VLLM + "We only get this back: The model `a` does not exist.", "GET /v1/models"),
+        (SGLANG + "AssertionError: chunked_prefill_size must be divisible by page_size", "--page-size"),
+        (
+            VLLM
+            + "vllm serve a/b --seed 1 --kv-cache-dtype fp8\nNotImplementedError: No fp8 kv-cache: it is not supported.",
+            "Leave out --kv-cache-dtype,",
+        ),
+        (VLLM + "vllm serve a/b --seed 1 --enable-lora\nKeyError: 'lora_a'", "Try without --enable-lora,"),
+        ("On our DGX Spark with vLLM the mouse goes dead.", "Leave much more free"),
+        (VLLM + "ValueError: enable_expert_parallel must be True for that.", "pass --enable-expert-parallel"),
+        (VLLM + "ValueError: No. Consider omitting the --enforce-eager flag.", "leave out --enforce-eager"),
         (VLLM + "ValueError: No. Please set `enforce_eager=True`.", "pass --enforce-eager."),
         (VLLM + "RuntimeError: To allow it, set the env var VLLM_ALLOW_X=1", "set VLLM_ALLOW_X=1"),
         (
@@ -88,7 +105,10 @@ def test_a_library_that_is_only_implied_is_an_error_only_in_pins_or_beside_a_fai
     told = "We serve with sglang 0.5.8.post1 on an H100.\n"
     (doubted,) = (f for f in diagnose(told, offline=True).findings if f.advisory == "sglang-cudnn")
     assert (doubted.severity, "rests on a guess" in doubted.message) == ("warning", True)
-    for report in ("sglang==0.5.8.post1\nGPU 0: NVIDIA H100\n", told + "It does not start."):
+    for report in (
+        "sglang==0.5.8.post1\nGPU 0: NVIDIA H100\n",
+        told + "RuntimeError: Engine process failed to start",
+    ):
         assert [finding.advisory for finding in found(report)] == ["sglang-cudnn"]
 
 
@@ -113,6 +133,11 @@ def test_the_prescription_keeps_the_cards_name_and_no_remedy_denies_it():
     )
     assert "--gpu 'RTX 5060 Ti'" in diagnosis.prescription.command
     assert not any("No release of" in finding.remedy for finding in diagnosis.findings)
+
+
+def test_a_card_in_a_sentence_keeps_every_word_of_its_edition():
+    command = diagnose("vLLM on an RTX 4070 Ti SUPER", offline=True).prescription.command
+    assert "--gpu 'RTX 4070 Ti SUPER'" in command
 
 
 def test_repeated_lines_are_emptied_and_all_others_keep_their_numbers():

@@ -41,7 +41,7 @@ def in_place_of(written: str, value: str, flags: Flags, case: Case) -> tuple[str
     having = flags.releases_with(flag)
     if flag != written and flag in flags.names:
         return _write(flag, value)
-    if same_role := _of_the_same_role(flag, flags, case):
+    if same_role := of_the_same_role(flag, flags, case):
         return _write(same_role, value)
     if not having:
         if nearest := flags.nearest(flag):
@@ -67,7 +67,7 @@ def _write(flag: str, value: str, lead: str = "Write it as ") -> tuple[str, tupl
     return f"{lead}{' '.join(words)}.", words
 
 
-def _of_the_same_role(flag: str, flags: Flags, case: Case) -> str | None:
+def of_the_same_role(flag: str, flags: Flags, case: Case) -> str | None:
     """This engine's spelling of another engine's flag."""
     own = case.catalog.options(flags.engine.name, flags.release)
     for engine in case.catalog.engines:

@@ -24,13 +24,17 @@ _COMPARISON = re.compile(
     rf" ?[(=]?(?P<limit>{_NUMBER})"
 )
 _DIRECTIVE = re.compile(
-    r"(?i:\b(?P<verb>increas|rais|decreas|lower|reduc|remov|unset|not us|set|pass|us|add|specif|enabl|"
-    r"requir|need|without|try|restart|relaunch)(?:e|es|s|y|ing|ting)?)\b"
+    r"(?i:\b(?P<verb>increas|rais|decreas|lower|reduc|remov|omit|unset|not us|set|pass|us|add|"
+    r"specif|enabl|requir|need|without|try|restart|relaunch)(?:e|es|s|y|ing|ting)?)\b"
     r"(?: [A-Za-z-]{1,12}){0,4}? [`'\"]?"
     rf"(?P<name>{_SETTING}|{_VARIABLE})[`'\"]?"
     r"(?:(?:=| to (?P<bound>at most |at least )?| (?=\d))[`'\"]?(?P<value>\d[\d.]{0,11}(?<!\.)|True|False|"
     r"(?<=[=`'\"])\w{1,30}))?"
     rf"(?:,? and [`'\"]?(?P<also>{_SETTING}))?"
+)
+_DEMAND = re.compile(
+    rf"(?P<name>{_SETTING})[`'\"]? (?:must be|has to be|needs to be|should be|is) "
+    r"(?:True|set to True|enabled|set(?! to)|specified|provided|required)\b"
 )
 _VERBS = {
     "increas": "raise",
@@ -39,6 +43,7 @@ _VERBS = {
     "lower": "lower",
     "reduc": "lower",
     "remov": "leave out",
+    "omit": "leave out",
     "unset": "leave out",
     "not us": "leave out",
 }
@@ -79,6 +84,10 @@ def named_cure(message: str, case: Case) -> Advised | None:
 
 def _directives(message: str, spell: Spell) -> Iterator[tuple[str, tuple[str, tuple[str, ...]]]]:
     """Each setting, with the words for its change and the arguments that make it, where they are known."""
+    for found in _DEMAND.finditer(message):
+        # "When X is set" describes, and asks for nothing.
+        if (flag := spell(found["name"])) and (" is " not in found[0] or found[0].endswith("required")):
+            yield flag, (f"pass {flag}", ())
     for found in _DIRECTIVE.finditer(message):
         name, value, verb = found["name"], found["value"], _VERBS.get(found["verb"].lower())
         if name.isupper():

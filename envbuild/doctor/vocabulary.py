@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import reduce
@@ -15,6 +14,7 @@ from envbuild.catalog.conditions import check_ranges
 from envbuild.catalog.engine import Name
 from envbuild.catalog.migration import ReportedFlags
 from envbuild.formats import Model
+from envbuild.hardware.gpu import check_patterns
 
 
 class EngineWords(ReportedFlags, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -58,11 +58,7 @@ class Prose(Model, frozen=True):
     qualms: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for pattern in (*self.well, *self.all_well, *self.asks, *self.denials, *self.doubts, *self.qualms):
-            try:
-                re.compile(f"(?:{pattern})")
-            except re.error as error:
-                raise ValueError(f"`prose` has a bad regular expression, {pattern}: {error}") from None
+        check_patterns((*self.well, *self.all_well, *self.asks, *self.denials, *self.doubts, *self.qualms))
 
     def joined(self, other: Prose) -> Prose:
         return Prose(*(own + more for own, more in zip(astuple(self), astuple(other), strict=True)))

@@ -144,5 +144,5 @@ def test_an_overlay_adds_words_and_a_bad_pattern_is_refused(tmp_path):
     (tmp_path / "doctor.toml").write_text('format = 1\n[prose]\nwords = ["flotilla"]')
     assert not errors(diagnose(report, offline=True, matrices=[tmp_path]).findings)
     (tmp_path / "doctor.toml").write_text('format = 1\n[prose]\nwell = ["("]')
-    with pytest.raises(InputError, match="bad regular expression"):
+    with pytest.raises(InputError, match="regular expression"):
         diagnose(report, offline=True, matrices=[tmp_path])

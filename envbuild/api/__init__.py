@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from envbuild.image.run import BuildOutcome as BuildOutcome
     from envbuild.image.venv.run import Installation as Installation
     from envbuild.inspect.run import Inspection as Inspection
+    from envbuild.make.models.everywhere import ModelCell as ModelCell
     from envbuild.make.outcome import ModelPlan as ModelPlan
     from envbuild.make.outcome import NoSoundStack as NoSoundStack
     from envbuild.make.outcome import Outcome as Outcome
@@ -108,6 +109,7 @@ _NAMES = {
     "image.run": "BuildOutcome",
     "image.venv.run": "Installation",
     "inspect.run": "Inspection",
+    "make.models.everywhere": "ModelCell",
     "make.outcome": "ModelPlan NoSoundStack Outcome",
     "matrix.run": "Refreshed",
     "progress": "Progress",

@@ -1,13 +1,14 @@
 """`matrix`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from envbuild.api.groups import Gpus
 from envbuild.api.keywords import Unpack, filled, spelled_out
-from envbuild.api.options import CiJobs, Matrix
+from envbuild.api.options import CiJobs, Matrix, MatrixOfModel
 from envbuild.api.stacks import surroundings
 from envbuild.matrix.cells import Cell, Column, Row, View
 from envbuild.matrix.query import Query
@@ -23,11 +24,27 @@ class Cells(Struct, frozen=True):
 
 
 @spelled_out
-def matrix(gpus: Gpus = (), **options: Unpack[Matrix]) -> Cells:
-    """Each GPU's and driver's stack, at the level that the reports under `out` prove."""
+def matrix(gpus: Gpus = (), **options: Unpack[MatrixOfModel]) -> Cells:
+    """Each GPU's and driver's stack, at the level that the reports under `out` prove.
+
+    With a `model`, each cell is a ModelCell: what `make` answers for it on one card and driver.
+    """
+    if options["model"] is not None:
+        return _of_model(options["model"], filled(Query, options, gpus=gpus), options)
     view, rows, columns = grid(gpus, options)
     cells = tuple(cell for row in rows for cell in view.cells(row, columns))
     return Cells(cells, view.derived, tuple(view.outdated))
+
+
+def _of_model(name: str | Path, query: Query, options: Matrix) -> Cells:
+    from envbuild.make.models.everywhere import model_cells
+    from envbuild.models.load import load_model
+    from envbuild.models.ref import ModelRef
+
+    out, catalog, _ = surroundings(options)
+    view = View(catalog)
+    cells = model_cells(load_model(ModelRef.parse(name)), query, view, out)
+    return Cells(tuple(cells), view.derived, tuple(view.outdated))
 
 
 @spelled_out

@@ -95,10 +95,18 @@ class Matrix(Branch, General, total=False):
     platform: groups.Platform
 
 
+class MatrixOfModel(Matrix, total=False):
+    model: Annotated[str | Path | None, own("--model ID|DIR", "Show this model on each card and driver.")]
+
+
 class CiJobs(Matrix, total=False):
     to: Annotated[Text, own("--to REGISTRY/REPO", "github, bake: the images' repository.")]
     build_runner: Annotated[Text, own("--build-runner LABEL", "github: the runners that build.")]
     page: Annotated[int | None, own("--page N", "github: which run, when there are over 256 jobs.")]
+
+
+class MatrixAny(CiJobs, MatrixOfModel):
+    pass
 
 
 class Doctor(Branch, Indexes, General, total=False):

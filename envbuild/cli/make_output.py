@@ -125,14 +125,17 @@ def _model_rows(plan: ModelPlan) -> Iterator[tuple[str, str]]:
         source = "by the engine" if trial and trial.max_context == plan.max_context else "an estimate"
         extent = "all that the model has" if plan.max_context == model.context else source
         yield "Context", f"{plan.max_context:,} tokens, {extent}"
-    yield "Trial", f"{plan.trial.result} on {plan.trial.place}" if plan.trial else "none"
+    yield "Trial", plan.trial.describe() if plan.trial else "none"
     if trial:
         yield from (("", f"{role}: {choice}") for role, choice in trial.backends.items())
         proven = (proof for proof in trial.parsers if proof.result == "proven")
         yield from (
             ("", f"{proof.role.replace('_', ' ')} {proof.parser}: {proof.detail}") for proof in proven
         )
-        yield from (("", limit) for limit in trial.limits)
+        if trial.source == "run":
+            yield from (("", limit) for limit in trial.limits)
+        else:
+            yield "", "it was shipped, and says nothing of memory; --json has its limits"
 
 
 def worker_line(plan: ModelPlan) -> str | None:

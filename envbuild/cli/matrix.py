@@ -10,7 +10,7 @@ from typer import Option
 from envbuild import api
 from envbuild.api import groups
 from envbuild.api.keywords import Unpack, only
-from envbuild.api.options import CiJobs, Matrix
+from envbuild.api.options import CiJobs, MatrixAny, MatrixOfModel
 from envbuild.cli import output
 from envbuild.cli.printer import Printer
 from envbuild.errors import InputError
@@ -27,7 +27,7 @@ def command(
         Literal["table", "json", "markdown", "html", "github", "bake"],
         Option("--format", help="github and bake list the builds of envbuild.toml, if there is one."),
     ] = "table",
-    **options: Unpack[CiJobs],
+    **options: Unpack[MatrixAny],
 ) -> None:
     """Show each GPU's and driver's stack with its level, or the reason that there is none.
 
@@ -38,13 +38,21 @@ def command(
 
     if printer.as_json and form in ("markdown", "html"):
         raise InputError("usage", f"Give --json or --format {form}, not both.")
+    if options["model"] is not None and form not in ("table", "json"):
+        raise InputError("usage", f"--model gives a table or JSON, and not --format {form}.")
     if form == "github":
-        print(json.dumps(api.ci_jobs(form, gpus, **options)))
+        print(json.dumps(api.ci_jobs(form, gpus, **only(CiJobs, options))))
     elif form == "bake":
-        output.print_json(api.ci_jobs(form, gpus, **options))
+        output.print_json(api.ci_jobs(form, gpus, **only(CiJobs, options)))
     elif printer.as_json or form == "json":
-        found = api.matrix(gpus, **only(Matrix, options))
+        found = api.matrix(gpus, **only(MatrixOfModel, options))
         output.print_json({"cells": found.cells, "derived": found.derived})
+    elif options["model"] is not None:
+        from envbuild.cli import model_matrix
+
+        cells = api.matrix(gpus, **only(MatrixOfModel, options)).cells
+        for line in model_matrix.lines([c for c in cells if isinstance(c, api.ModelCell)], bool(gpus)):
+            output.line(line, 2)
     elif form == "html":
         from envbuild.matrix.page import page
 

@@ -39,6 +39,7 @@ from envbuild.service.service import Reading, try_to_read
 from envbuild.stack.record import Record, Support
 from envbuild.stack.targets import choose_archs
 from envbuild.trial.settle import Settled, settle, stored
+from envbuild.trial.shipped import Shipped
 
 Format = Literal["compose", "kubernetes", "helm", "apptainer"]
 
@@ -156,7 +157,8 @@ def _deployments(
     for arch in archs:
         gpu = smallest_card(arch, wish.gpus, cluster, catalog)
         launch = plan_launch(reading.service(gpu, options.own), record, cases)
-        settled = settle(launch, stored(out, made.driver if made else None), cases)
+        branch = made.driver if made else None
+        settled = settle(launch, stored(out, branch), cases, Shipped(catalog).asking(branch))
         launch = settled.launch
         verdict = _judged(settled, cases) if is_judged else ModelVerdict((), ())
         driver = max(min_driver(verdict.findings) or 0, record.archs.get(arch, Support()).min_driver or 0)

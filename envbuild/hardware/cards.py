@@ -73,6 +73,10 @@ class CardTable:
             Arch.named(arch): entry for file in files for entry in file.multiprocessor for arch in entry.archs
         }
 
+    @property
+    def known(self) -> list[Card]:
+        return list(self._cards.values())
+
     def multiprocessor(self, arch: Arch) -> Multiprocessor | None:
         return self._multiprocessors.get(arch)
 

@@ -22,6 +22,8 @@ from envbuild.trial.result import Trial
 if TYPE_CHECKING:
     from envbuild.stack.report import Level
 
+RUN_ONLINE = "Run without --offline."
+
 
 class ModelPlan(Struct, frozen=True):
     """How to serve one model on one kind of card. A figure that could not be worked out is None."""
@@ -112,6 +114,11 @@ class Outcome(Struct, frozen=True):
     def level(self) -> Level:
         rehearsed = {each.gpu for each in self.evidence if each.result == "rehearsed"}
         return "rehearsed" if rehearsed.issuperset(map(str, self.target.archs)) else "inspected"
+
+    @property
+    def passed_over_offline(self) -> bool:
+        """Whether a network might give a newer stack."""
+        return any(step.finding and step.finding.remedy == RUN_ONLINE for step in self.passed_over)
 
     @property
     def model(self) -> ModelPlan | None:

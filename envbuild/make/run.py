@@ -44,13 +44,14 @@ def make(
     catalog: Catalog,
     progress: Progress = SILENT,
     judge: ModelJudge | None = None,
+    matrix: Matrix | None = None,
 ) -> Outcome:
     """Choose the newest sound stack and write its files under `out`. Raises NoSoundStack if none fits.
 
-    A fleet brings its own `judge` of the request's models.
+    A fleet brings its own `judge` of the request's models. Many requests may share a `matrix`.
     """
     check_driver_range(request, catalog)
-    matrix = Matrix(catalog)
+    matrix = matrix or Matrix(catalog)
     searched = as_searched(request, catalog)
     # The rules for models are imported only for the answers that use them.
     if request.models and judge is None:

@@ -64,6 +64,14 @@ class Trial(Model, frozen=True, kw_only=True, omit_defaults=False):
         count = f"{self.gpus} x " if self.gpus > 1 else "a "
         return f"{count}simulated {self.card} with driver {self.driver}"
 
+    @property
+    def with_whom(self) -> str:
+        """Empty for a trial of the user's own model."""
+        return f" with {self.model}, which is of the same kind," if self.source == "shipped" else ""
+
+    def describe(self) -> str:
+        return f"{self.result}{self.with_whom} on {self.place}"
+
 
 def for_driver(trials: Sequence[Trial], driver: int | None) -> Trial | None:
     """What was seen under an older driver holds for a newer one, unless the driver may have been its cause.

@@ -16,6 +16,7 @@ from envbuild.service.cases import ModelCases
 from envbuild.service.judge import judge_launch
 from envbuild.service.launch import Launch
 from envbuild.service.plan import plan_launch
+from envbuild.stack.record import Record
 from envbuild.trial.data import Offer, load_trial_data
 from envbuild.trial.parsers import corrected, parser_remarks
 from envbuild.trial.result import Trial, for_driver, read_trials
@@ -43,27 +44,45 @@ class Settled(Struct, frozen=True):
         )
         ruled = judge_launch(launch, cases, is_measured)
         findings = [self._stop(each, "note", "The line avoids that.") for each in self.refuted]
+        own = trial if trial and trial.source == "run" else None
         if trial and trial.result == "failed":
-            findings = [self._stop(trial, "error", "No flag that envbuild knows of avoids it.")]
-        of_parsers = list(parser_remarks(launch, trial, self.misread))
+            remedy = "No flag that envbuild knows of avoids it."
+            findings = [
+                self._stop(trial, "error", remedy if own else f"{remedy} --try tries this very model.")
+            ]
+        of_parsers = list(parser_remarks(launch, own, self.misread))
         findings += (remark for remark in of_parsers if isinstance(remark, Finding))
         findings = waive(findings, launch.record.inputs.allow)
-        question, remarks = "Whether the engine starts with the model", []
-        if launch.layout.pipeline > 1:
-            question += " in pipeline stages, which not every architecture allows"
-        if trial is None:
-            if launch.gpus and launch.without_parsers().flags != launch.flags:
-                question += ", and whether the parsers read its replies"
-            remarks.append(f"{question}: `{'make --try' if launch.gpus else 'verify --model'}` tries that.")
-        elif trial.result == "inconclusive":
-            remarks.append(f"{question}: {trial.detail}")
-        remarks += (remark for remark in of_parsers if isinstance(remark, str))
+        remarks = [*self._left_open(), *(remark for remark in of_parsers if isinstance(remark, str))]
         return ModelVerdict((*ruled.findings, *findings), (*remarks, *ruled.not_judged))
 
+    def _left_open(self) -> Iterator[str]:
+        launch, trial = self.launch, self.trial
+        question, why = "Whether the engine starts with the model", "it was not tried"
+        if trial and trial.source == "shipped" and trial.result == "started":
+            split = f", split over {launch.gpus} cards" if launch.gpus > 1 else ""
+            question = f"Whether the engine starts with this very model at its full size{split}"
+            why = "the shipped trial stands only for its kind"
+        elif trial and trial.source == "shipped":
+            why = f"the shipped trial of its kind does not say, as {(trial.detail or '').rstrip('.')}"
+        if launch.layout.pipeline > 1:
+            question += " in pipeline stages, which not every architecture allows"
+        if trial and trial.result == "failed":
+            return
+        if trial is None or trial.source == "shipped":
+            if launch.gpus and launch.without_parsers().flags != launch.flags:
+                question += ", and whether the parsers read its replies"
+            yield f"{question}: {why}. `{'make --try' if launch.gpus else 'verify --model'}` tries that."
+        elif trial.result == "inconclusive":
+            yield f"{question}: {trial.detail}"
+
     def _stop(self, trial: Trial, severity: Severity, remedy: str) -> Finding:
-        record = self.launch.record
-        message = f"{record.package} {record.version} stopped on {trial.place}: {trial.detail}"
-        return Finding("model-fails", severity, message, remedy, record.package)
+        return stop_finding(trial, self.launch.record, severity, remedy)
+
+
+def stop_finding(trial: Trial, record: Record, severity: Severity, remedy: str) -> Finding:
+    message = f"{record.package} {record.version} stopped{trial.with_whom} on {trial.place}: {trial.detail}"
+    return Finding("model-fails", severity, message, remedy, record.package)
 
 
 def settle(launch: Launch, ask: Ask, cases: ModelCases, shipped: Ask | None = None) -> Settled:

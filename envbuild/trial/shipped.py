@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable
-from functools import partial
+
+from msgspec.structs import replace
 
 from envbuild.catalog.catalog import Catalog
 from envbuild.catalog.options import PARSER_SWITCHES, Role
+from envbuild.findings import Finding
 from envbuild.matrix.tried import Tried, setup_of, tried_on
 from envbuild.models.kind import kind_of
+from envbuild.rules.judge import waive
 from envbuild.rules.models.layout import LAYOUT_ROLES
 from envbuild.service.launch import Launch
 from envbuild.service.plan import by_flag
 from envbuild.trial.result import Trial, for_driver
-from envbuild.trial.settle import Ask
+from envbuild.trial.settle import Ask, stop_finding
 
 SIZE_ROLES: tuple[Role, ...] = ("context", "memory_share", "batch")
 _NOT_TRIED: tuple[Role, ...] = (
@@ -49,17 +51,6 @@ def as_trial(tried: Tried, stack: str) -> Trial:
     )
 
 
-def _among(trials: Iterable[Tried], launch: Launch, driver: int | None) -> Trial | None:
-    """`trials` are of the Launch's stack, architecture and kind of model.
-
-    With no `driver`, a stop that a newer driver avoids is not held against the model.
-    """
-    line = line_of(launch)
-    found = [as_trial(each, launch.record.name) for each in trials if each.line == line]
-    found.sort(key=lambda trial: (driver is None and trial.depends_on_driver, trial.driver))
-    return for_driver(found, driver)
-
-
 class Shipped:
     """The trials in the catalog's folders. A stack's file is read once."""
 
@@ -68,19 +59,36 @@ class Shipped:
         self._read: dict[str, list[Tried]] = {}
 
     def asking(self, driver: int | None) -> Ask:
-        return partial(self.trial, driver=driver)
+        """With no `driver`, a stop that a newer driver avoids is passed over."""
 
-    def trial(self, launch: Launch, driver: int | None) -> Trial | None:
-        """None stands for a line to which the user has added anything that the engine would see."""
+        def ask(launch: Launch) -> Trial | None:
+            trials = self._standing_for(launch)
+            if driver is None:
+                trials.sort(key=lambda trial: trial.depends_on_driver)
+            return for_driver(trials, driver)
+
+        return ask
+
+    def driver_findings(self, launch: Launch) -> list[Finding]:
+        """The stop that only a newer driver was seen to avoid."""
+        trials = self._standing_for(launch)
+        stop = next((each for each in trials if each.result == "failed"), None)
+        start = next((each for each in trials if each.result == "started"), None)
+        if not (stop and start and stop.driver < start.driver):
+            return []
+        found = stop_finding(stop, launch.record, "error", f"It starts with driver {start.driver}.")
+        return waive([replace(found, needs_driver=start.driver)], launch.record.inputs.allow)
+
+    def _standing_for(self, launch: Launch) -> list[Trial]:
+        """The oldest driver's first. None stands for a line to which the user has added anything."""
         record, model, own = launch.record, launch.service.described, launch.service.own
         if model is None or model.adapters or model.draft or own.serve_args or own.env:
-            return None
+            return []
         if record.name not in self._read:
             self._read[record.name] = tried_on(record.name, self._catalog.folders)
         gpu, trials = str(launch.arch), self._read[record.name]
         if not trials or gpu not in record.archs or record.inputs.entrypoint:
-            return None
-        wanted = (kind_of(model), gpu, setup_of(record, gpu, self._catalog))
-        return _among(
-            (each for each in trials if (each.kind, each.gpu, each.setup) == wanted), launch, driver
-        )
+            return []
+        wanted = (kind_of(model), gpu, setup_of(record, gpu, self._catalog), line_of(launch))
+        found = (each for each in trials if (each.kind, each.gpu, each.setup, each.line) == wanted)
+        return sorted((as_trial(each, record.name) for each in found), key=lambda trial: trial.driver)

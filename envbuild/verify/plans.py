@@ -29,6 +29,7 @@ from envbuild.simulator.machine import Machine
 from envbuild.stack.recipe import COMPAT_VARIABLE
 from envbuild.stack.record import Record, Support
 from envbuild.trial.settle import settle, stored
+from envbuild.trial.shipped import Shipped
 from envbuild.verify.misrecorded import true_hashes
 from envbuild.verify.options import VerifyOptions
 
@@ -69,7 +70,8 @@ class Planner(Struct, frozen=True, dict=True):
         if may_run_code and launch.lacks_consent:
             trusting = replace(service, own=replace(own, trust_remote_code=True))
             launch = plan_launch(trusting, self.record, self._cases)
-        return settle(launch, stored(self.out, None), self._cases).launch if self.out else launch
+        own_trials = stored(self.out, None) if self.out else lambda _: None
+        return settle(launch, own_trials, self._cases, Shipped(self.catalog).asking(None)).launch
 
     def loading(self, archs: Sequence[str]) -> Plan:
         runtime = self.record.runtime

@@ -5,10 +5,10 @@ import yaml
 
 from envbuild import api
 from envbuild.trial.data import load_trial_data
-from envbuild.trial.result import FOLDER, Trial
-from envbuild.trial.run import Trials
+from envbuild.trial.result import FOLDER
 from tests.support.deploy import REFERENCE
 from tests.support.models import model_folder
+from tests.support.tried import UNSHIPPED, script_engine
 
 TOO_MANY = "ValueError: max_num_seqs (1024) exceeds available Mamba cache blocks (635)."
 NO_ROOM = "ValueError: No available memory for the cache blocks."
@@ -16,28 +16,12 @@ NO_ROOM = "ValueError: No available memory for the cache blocks."
 
 @pytest.fixture
 def engine(monkeypatch):
-    """`engine.stops` gives a launch's sentence, or None if it starts. `engine.asked` has the launches."""
-
-    class Scripted:
-        asked = []
-        result = "failed"
-
-    def run(_, launch, driver):
-        Scripted.asked.append(launch)
-        sentence = Scripted.stops(launch)
-        where = {"model": "m", "stack": launch.record.name, "card": "H100", "gpus": launch.gpus}
-        if sentence:
-            return Trial(result=Scripted.result, detail=sentence, driver=driver or 580, **where)
-        return Trial(result="started", kv_tokens=50_000, max_context=12_345, driver=driver or 580, **where)
-
-    Scripted.asked = []
-    monkeypatch.setattr(Trials, "run", run)
-    return Scripted
+    return script_engine(monkeypatch)
 
 
 @pytest.fixture
 def make(tmp_path):
-    folder = model_folder(tmp_path / "m", "Qwen3-8B-FP8")
+    folder = model_folder(tmp_path / "m", "Qwen3-8B-FP8", **UNSHIPPED)
 
     def made(gpu="H100", **options):
         return api.make([gpu], model=folder, out=tmp_path, offline=True, **options)
@@ -60,7 +44,7 @@ def test_with_no_trial_the_start_is_not_judged(make, engine):
 
 
 def test_the_engines_figures_replace_the_formulas(make, engine):
-    engine.stops = lambda launch: None
+    engine.stops = lambda launch, driver: None
     outcome = make(try_model=True)
     assert (outcome.model.trial.result, outcome.model.max_context, len(engine.asked)) == (
         "started",
@@ -71,7 +55,7 @@ def test_the_engines_figures_replace_the_formulas(make, engine):
 
 
 def test_a_mended_line_reaches_the_export_and_a_later_make(make, engine, tmp_path):
-    engine.stops = lambda launch: None if "635" in launch.flags else TOO_MANY
+    engine.stops = lambda launch, driver: None if "635" in launch.flags else TOO_MANY
     outcome = make(try_model=True)
     assert outcome.model.serve_args[-2:] == ("--max-num-seqs", "635")
     assert [f.severity for f in outcome.findings if f.code == "model-fails" and TOO_MANY in f.message] == [
@@ -83,7 +67,7 @@ def test_a_mended_line_reaches_the_export_and_a_later_make(make, engine, tmp_pat
 
 
 def test_a_trial_says_nothing_of_another_card_flag_or_config(make, engine):
-    engine.stops = lambda launch: None
+    engine.stops = lambda launch, driver: None
     make(try_model=True)
     assert make().model.trial
     assert make("H200").model.trial is make(serve_args=["--seed 1"]).model.trial is None
@@ -92,7 +76,7 @@ def test_a_trial_says_nothing_of_another_card_flag_or_config(make, engine):
 
 
 def test_the_users_own_flag_is_not_overruled(make, engine):
-    engine.stops = lambda launch: TOO_MANY
+    engine.stops = lambda launch, driver: TOO_MANY
     with pytest.raises(api.NoSoundStack) as refusal:
         make(try_model=True, serve_args=["--max-num-seqs 1024"])
     assert refusal.value.code == "model-fails" and TOO_MANY in refusal.value.message
@@ -100,7 +84,7 @@ def test_the_users_own_flag_is_not_overruled(make, engine):
 
 
 def test_more_cards_are_taken_unless_the_user_counted_them(make, engine):
-    engine.stops = lambda launch: NO_ROOM if launch.gpus < 2 else None
+    engine.stops = lambda launch, driver: NO_ROOM if launch.gpus < 2 else None
     assert make(try_model=True).model.gpus_used == 2
     with pytest.raises(api.NoSoundStack):
         make("1x H100", try_model=True)
@@ -109,7 +93,7 @@ def test_more_cards_are_taken_unless_the_user_counted_them(make, engine):
 def test_the_first_shipped_release_that_starts_is_the_answer(make, engine, tmp_path):
     newest = make()
     version = newest.stack.record.version
-    engine.stops = lambda launch: "RuntimeError: no." if launch.record.version == version else None
+    engine.stops = lambda launch, driver: "RuntimeError: no." if launch.record.version == version else None
     outcome = make(try_model=True)
     assert outcome.stack.record.version != version and outcome.matrix_date
     assert [step.finding.code for step in outcome.passed_over if step.version == version] == ["model-fails"]
@@ -119,7 +103,7 @@ def test_the_first_shipped_release_that_starts_is_the_answer(make, engine, tmp_p
 
 
 def test_an_inconclusive_trial_is_neither_a_pass_nor_a_failure(make, engine):
-    engine.stops, engine.result = lambda launch: "the simulator does not imitate it.", "inconclusive"
+    engine.stops, engine.result = lambda launch, driver: "the simulator does not imitate it.", "inconclusive"
     outcome = make(try_model=True)
     assert (outcome.model.trial.result, len(engine.asked)) == ("inconclusive", 1)
     assert any("does not imitate" in sentence for sentence in outcome.not_judged)
@@ -127,7 +111,7 @@ def test_an_inconclusive_trial_is_neither_a_pass_nor_a_failure(make, engine):
 
 
 def test_no_secret_and_no_path_reaches_a_trials_file(make, engine, tmp_path):
-    engine.stops = lambda launch: None
+    engine.stops = lambda launch, driver: None
     make(try_model=True, env=["DB_PASS=first-password"])
     make(try_model=True, env=["DB_PASS=second-password"])
     (path,) = (tmp_path / FOLDER).iterdir()
@@ -136,7 +120,7 @@ def test_no_secret_and_no_path_reaches_a_trials_file(make, engine, tmp_path):
 
 @pytest.mark.parametrize("own", ["--compilation-config {}", "-cc.mode=3", "--compilation_config.mode 3"])
 def test_a_shortcut_gives_way_to_the_users_own_flag(engine, make, catalog, own):
-    engine.stops = lambda launch: None
+    engine.stops = lambda launch, driver: None
     for serve_args in ([], [own]):
         make(try_model=True, serve_args=serve_args)
     shortcuts = map(load_trial_data("vllm", catalog).engine.shortcuts, engine.asked)
@@ -149,7 +133,7 @@ def test_a_shortcut_gives_way_to_the_users_own_flag(engine, make, catalog, own):
 @pytest.mark.parametrize("own", [[], ["-pp 2 --nnodes=2 --seed 7"]])
 def test_several_machines_are_tried_on_two_enlarged_cards(engine, tmp_path, own):
     asked = {"model": model_folder(tmp_path / "m", "DeepSeek-V3"), "serve_args": own, "out": tmp_path}
-    engine.stops = lambda launch: None
+    engine.stops = lambda launch, driver: None
     plan = api.make(["16x H100"], try_model=True, offline=True, **asked).model
     (tried,) = engine.asked
     assert (tried.gpus, tried.nodes, tried.service.gpu.memory_mib) == (2, 1, 8 * plan.gpu.memory_mib)
@@ -159,6 +143,6 @@ def test_several_machines_are_tried_on_two_enlarged_cards(engine, tmp_path, own)
     assert "stood in for" in plan.trial.limits[0] and plan.max_context != 12_345
     assert api.make(["16x H100"], offline=True, **asked).model.trial == plan.trial
 
-    engine.stops = lambda launch: NO_ROOM
+    engine.stops = lambda launch, driver: NO_ROOM
     stopped = api.make(["16x H100"], try_model=True, offline=True, **asked).model.trial
     assert stopped.result == "inconclusive" and NO_ROOM in stopped.detail

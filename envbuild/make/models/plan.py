@@ -62,8 +62,14 @@ class ModelJudge:
             findings = judge_launch(launch, self.cases).findings
             driver = target.driver or min_driver(findings)
             ask = self.asking(driver, may_run and not errors(on_driver(findings, target.driver)))
-            settled = settle(launch, ask, self.cases, self._shipped.asking(driver) if self._shipped else None)
-            yield settled, settled.verdict(self.cases)
+            shipped = self._shipped
+            settled = settle(launch, ask, self.cases, shipped.asking(target.driver) if shipped else None)
+            verdict = settled.verdict(self.cases)
+            if shipped and not (settled.trial and settled.trial.source == "run"):
+                verdict = replace(
+                    verdict, findings=(*verdict.findings, *shipped.driver_findings(settled.launch))
+                )
+            yield settled, verdict
 
     def asking(self, driver: int | None, may_run: bool = True) -> Ask:
         """Where a trial comes from: a run with --try, else those that are stored."""

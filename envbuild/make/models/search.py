@@ -17,6 +17,7 @@ from envbuild.errors import SurroundingsError
 from envbuild.findings import Finding, errors, min_driver, on_driver
 from envbuild.make.models.advice import model_refusal, overrides_transformers, release_errors
 from envbuild.make.models.plan import ModelJudge
+from envbuild.make.outcome import RUN_ONLINE
 from envbuild.make.shipped import Answer
 from envbuild.make.stock import Stock
 from envbuild.matrix.ladder import Step
@@ -133,7 +134,7 @@ class ModelSearch:
                 )
                 self._offline = SurroundingsError("offline", message)
         message = f"{package} {version} may serve the model, but cannot be resolved offline."
-        finding = Finding("unresolvable", "error", message, "Run without --offline.", package)
+        finding = Finding("unresolvable", "error", message, RUN_ONLINE, package)
         return Answer((Step(version, finding=finding),))
 
     def _amended(self, answer: Answer) -> Answer:

@@ -12,6 +12,8 @@ import jinja2
 import msgspec
 
 from envbuild.matrix.cells import Column, Row, View
+from envbuild.matrix.model_list import load_model_list
+from envbuild.matrix.tried import current_trials
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _OLDEST_DRIVER = 100
@@ -42,6 +44,24 @@ def _gpus(view: View, rows: Sequence[Row]) -> list[dict[str, Any]]:
     return list(gpus.values())
 
 
+def _models(view: View, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """In the list's order. `trials` has each stack's outcomes on an architecture, oldest driver first."""
+    models: dict[str, dict[str, Any]] = {each.id: {} for each in load_model_list(view.catalog).models}
+    for stack in dict.fromkeys(step.stack for row in rows for step in row.steps or () if step.stack):
+        trials = sorted(
+            current_trials(view.stack(stack).record, view.catalog), key=lambda t: (t.driver, t.step)
+        )
+        for tried in {(each.kind, each.gpu, each.driver): each for each in trials}.values():
+            model = models.setdefault(tried.model, {})
+            model |= {"id": tried.model, "started": tried.started, "kind": tried.kind.rpartition(" ")[0]}
+            mended = f"The first line stopped it, so make gives {tried.line or 'fewer flags'}." * bool(
+                tried.step
+            )
+            outcome = [tried.driver, tried.result, tried.detail or mended]
+            model.setdefault("trials", {}).setdefault(f"{stack} {tried.gpu}", []).append(outcome)
+    return list(filter(None, models.values()))
+
+
 def _policy_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
@@ -53,6 +73,7 @@ def page(view: View, rows: Sequence[Row], columns: Sequence[Column]) -> str:
     )
     data = {
         "gpus": _gpus(view, rows),
+        "models": _models(view, rows),
         "engines": list(dict.fromkeys(row.engine for row in rows if not row.gpu.arch.is_cpu)),
         "columns": [{"driver": column.driver, "cuda": column.cuda} for column in columns],
         "releases": [[release.version, release.driver] for release in view.catalog.cuda.releases],

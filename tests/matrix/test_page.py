@@ -8,7 +8,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from tests.support.cli import envbuild
-from tests.support.demo_matrix import MIDDLE, NEW, OLD, add_evidence, write_matrix
+from tests.support.demo_matrix import MIDDLE, NEW, OLD, add_evidence, add_trial, write_matrix
 
 HOSTILE = "</script><img src=x onerror=alert(1)>&amp;"
 
@@ -23,6 +23,8 @@ def page(tmp_path_factory):
     add_evidence(overlay, NEW, "sm_80", "rehearsed")
     add_evidence(overlay, NEW, "sm_120", "failed", HOSTILE)
     add_evidence(overlay, OLD, "sm_70", "inconclusive", "no such call")
+    add_trial(overlay, NEW, "sm_80", "acme/one", "Net", "started")
+    add_trial(overlay, NEW, "sm_80", "acme/two", "Net fp8", "failed", HOSTILE)
     run = envbuild("matrix", "--format", "html", "--engine", "demo", "--matrices", overlay, "--out", root)
     (root / "page.html").write_text(run.stdout, "utf-8")
     return root / "page.html"
@@ -47,7 +49,7 @@ def test_the_page_is_self_contained(page):
     document = BeautifulSoup(page.read_text("utf-8"), "html.parser")
     assert document.select("[src], [href]") == []
     assert "default-src 'none'" in document.select_one("meta[http-equiv]")["content"]
-    assert {label["for"] for label in document.select("label")} == {"gpu", "driver"}
+    assert {label["for"] for label in document.select("label")} == {"gpu", "driver", "search"}
 
 
 def test_a_driver_between_columns_and_hostile_names(page):
@@ -77,3 +79,14 @@ def test_no_driver_gives_the_newest_stack_with_its_evidence(page):
     assert {"3.0 · rehearsed*", "3.0 · failed", "1.0 ~"} <= {b.text for b in document.select("#grid button")}
     assert answer.select_one(".stack").text == NEW
     assert answer.code.text == "envbuild make --gpu sm_80 --engine demo"
+
+
+def test_models_are_searched_by_name_and_kind(page):
+    def rows(**choice):
+        found = shown(page, gpu="A100", **choice).select("#trials tbody tr")
+        return [[cell.text for cell in row.select("th, td")] for row in found], found
+
+    assert len(rows()[0]) == 2
+    texts, [row] = rows(model="ACME fp8")
+    assert texts == [["acme/two Net fp8", "failed"]] and HOSTILE in row.button["title"]
+    assert rows(model="one", driver="570")[0] == [["acme/one Net", "not tried"]]

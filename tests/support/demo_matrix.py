@@ -17,6 +17,7 @@ from envbuild.formats import to_json
 from envbuild.matrix.evidence import write_evidence
 from envbuild.matrix.ladder import Ladders, Step
 from envbuild.matrix.select import data_digest, ladder_path
+from envbuild.matrix.tried import Tried, change_tried, setup_of, tried_path
 from envbuild.rehearse.summary import new_evidence
 from envbuild.resolve.runtime import restate
 from envbuild.stack.context import seal
@@ -125,3 +126,16 @@ def add_evidence(overlay, stack, gpu, result, detail="", into=None, stand_in_bas
     evidence = new_evidence(record, gpu, result, detail, stand_in_base, load_catalog([overlay]))
     driver = str(record.archs[gpu].min_driver)
     write_evidence(replace(evidence, date=date(2026, 1, 3), driver=driver), into or overlay)
+
+
+def add_trial(overlay, stack, gpu, model, kind, result, detail=None):
+    record = find_stack(stack, overlay.parent).record
+    where = {
+        "gpu": gpu,
+        "driver": record.archs[gpu].min_driver,
+        "card": "Test card",
+        "date": date(2026, 1, 3),
+    }
+    setup = setup_of(record, gpu, load_catalog([overlay]))
+    tried = Tried(kind=f"{kind} 0", model=model, result=result, detail=detail, setup=setup, **where)
+    change_tried(tried_path(overlay, stack), [tried])

@@ -4,6 +4,7 @@ const data = JSON.parse(byId("data").textContent);
 const GAPS = { "driver-too-old": "driver too old", "driver-too-new": "GPU dropped", "no-kernel": "no kernel" };
 const MARKS = { loaded: " · loaded", rehearsed: " · rehearsed", served: " · served" };
 const CAVEATS = { failed: " · failed", "simulator limit": " ~", "stand-in base": "*" };
+const RESULTS = { started: "rehearsed", failed: "caution", inconclusive: "gap" };
 const machines = [];
 let gridEngine = data.engines[0];
 
@@ -17,6 +18,8 @@ function element(tag, attributes, ...children) {
   node.append(...children.filter(Boolean));
   return node;
 }
+
+const heading = (scope, main, aside) => element("th", { scope }, main, " ", element("small", {}, aside));
 
 // A branch; Infinity if none is given; null if the text names none.
 function readDriver(text) {
@@ -92,7 +95,6 @@ function choose(gpu, driver) {
 }
 
 function drawGrid(chosen, driver) {
-  const heading = (scope, main, aside) => element("th", { scope }, main, " ", element("small", {}, aside));
   const line = (gpu, row) => element("tr", {},
     heading("row", gpu.arch, gpu.example + (gpu.platform === "x86_64" ? "" : ` ${gpu.platform}`)),
     ...data.columns.map((column) => {
@@ -114,6 +116,35 @@ function drawGrid(chosen, driver) {
   for (const button of byId("engines").children) button.setAttribute("aria-pressed", button.value === gridEngine);
 }
 
+function trialCell(model, gpu, cell, driver) {
+  const outcomes = (model.trials[`${cell.stack} ${gpu.arch}`] ?? []).filter(([oldest]) => oldest <= driver);
+  if (outcomes.length === 0) return element("td", { class: "untried" }, cell.stack ? "not tried" : "no stack");
+  const [tried, result, detail] = outcomes[outcomes.length - 1];
+  const account = `${cell.stack} on ${gpu.arch}, driver ${tried}, with ${model.started}: ${result}. ${detail}`;
+  const click = () => { byId("trial").textContent = account; };
+  return element("td", {}, element("button", { type: "button", class: RESULTS[result], title: account, click }, result));
+}
+
+// For the grid's engine and the chosen driver. Each word of the search must occur.
+function drawModels(driver) {
+  const words = byId("search").value.toLowerCase().split(/\s+/);
+  const models = data.models.filter(({ id, kind }) => words.every((word) => `${id} ${kind}`.toLowerCase().includes(word)));
+  const isTried = (gpu, row) => row.cells.some(({ stack }) => data.models.some(({ trials }) => trials[`${stack} ${gpu.arch}`]));
+  const columns = data.gpus.flatMap((gpu) => gpu.rows
+    .filter((row) => row.engine === gridEngine && isTried(gpu, row))
+    .map((row) => [gpu, cellFor(row, driver)]));
+  const under = driver === Infinity ? "the newest driver" : `driver ${driver}`;
+  byId("found").textContent = columns.length === 0 ? `No trial of ${gridEngine} is shipped.`
+    : `${models.length} of ${data.models.length} models, with ${gridEngine} under ${under}, as chosen above.`;
+  byId("trial").textContent = "";
+  byId("trials").parentNode.hidden = columns.length === 0 || models.length === 0;
+  byId("trials").replaceChildren(
+    element("thead", {}, element("tr", {}, element("th", { scope: "col" }, "Model"),
+      ...columns.map(([gpu, cell]) => heading("col", gpu.example, `${gpu.arch} · ${cell.version ?? "none"}`)))),
+    element("tbody", {}, ...models.map((model) => element("tr", {}, heading("row", model.id, model.kind),
+      ...columns.map(([gpu, cell]) => trialCell(model, gpu, cell, driver))))));
+}
+
 function update() {
   const machine = machines[byId("gpu").selectedIndex];
   const text = byId("driver").value.trim();
@@ -125,7 +156,9 @@ function update() {
   const rows = driver === null ? [] : machine.gpu.rows;
   byId("answers").replaceChildren(...rows.map((row) => answer(cellFor(row, driver), driver)));
   drawGrid(machine.gpu, driver);
-  history.replaceState(null, "", `#${new URLSearchParams({ gpu: machine.name, driver: text })}`);
+  drawModels(driver ?? Infinity);
+  const search = byId("search").value && { model: byId("search").value };
+  history.replaceState(null, "", `#${new URLSearchParams({ gpu: machine.name, driver: text, ...search })}`);
 }
 
 for (const gpu of data.gpus) {
@@ -139,6 +172,8 @@ byId("drivers").append(...data.columns.map(({ driver, cuda }) => element("option
 byId("engines").append(...data.engines.map((name) =>
   element("button", { type: "button", value: name, click: () => { gridEngine = name; update(); } }, name)));
 byId("overview").hidden = data.engines.length === 0;
+byId("models").hidden = data.models.length === 0;
+byId("search").addEventListener("input", update);
 byId("choice").addEventListener("input", update);
 byId("choice").addEventListener("submit", (event) => event.preventDefault());
 
@@ -148,6 +183,7 @@ function restore() {
   const found = machines.findIndex(({ name }) => name === (asked.get("gpu") ?? "H100"));
   byId("gpu").selectedIndex = Math.max(found, 0);
   byId("driver").value = asked.get("driver") ?? (data.columns.length === 1 ? data.columns[0].driver : "");
+  byId("search").value = asked.get("model") ?? "";
   update();
 }
 addEventListener("hashchange", restore);

@@ -1,4 +1,4 @@
-# Derives the matrix from the index again, and proposes what changed as a pull request.
+# Derives the matrix from the index again, proposes what changed as a pull request, and then rehearses that.
 name: Refresh
 
 on:
@@ -17,6 +17,8 @@ jobs:
   refresh:
     runs-on: ${{ vars.REFRESH_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 350
+    outputs:
+      branch: ${{ steps.propose.outputs.branch }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -43,7 +45,8 @@ jobs:
         with:
           path: ~/.cache/envbuild/facts
           key: facts-${{ github.run_id }}
-      - name: Open a pull request
+      - id: propose
+        name: Open a pull request
         env:
           # A pull request opened with the default token starts no workflow, so CI needs one of its own.
           GH_TOKEN: ${{ secrets.REFRESH_TOKEN || github.token }}
@@ -57,8 +60,17 @@ jobs:
             commit --message 'Refresh the matrix' --message 'The index has new releases.'
           gh auth setup-git
           git push --force origin HEAD:refs/heads/refresh
+          echo branch=refresh >> "$GITHUB_OUTPUT"
           if [ "$(gh pr list --head refresh --json number --jq length)" = 0 ]; then
             gh pr create --head refresh --title 'Refresh the matrix' --body-file "$RUNNER_TEMP/body.md"
           else
             gh pr edit refresh --body-file "$RUNNER_TEMP/body.md"
           fi
+
+  # With nothing new, it takes up what an earlier run had no time for.
+  rehearse:
+    needs: refresh
+    uses: ./.github/workflows/rehearse.yml
+    with:
+      branch: ${{ needs.refresh.outputs.branch }}
+    secrets: inherit

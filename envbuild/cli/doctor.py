@@ -166,6 +166,8 @@ def _print_verdict(diagnosis: "Diagnosis") -> None:
         typer.echo()
     if diagnosis.fix is not None:
         typer.echo(f"{output.styled('Smallest fix:', bold=True)} {diagnosis.fix}")
+    elif any(finding.code == "unexplained" for finding in diagnosis.findings):
+        typer.echo("No verdict: some of the text was not understood. The rest shows no failure.")
     else:
         typer.echo("No error in what could be judged." if diagnosis.unknown else "No error found.")
     if prescription := diagnosis.prescription:

@@ -84,10 +84,14 @@ class GpuTable:
         return self._cards[best] if best else None
 
     def edition_in(self, text: str, card: Gpu) -> str:
-        """The edition that follows the card's name in `text`, such as `Ti`; empty if none does."""
+        """The edition that follows the card's name in `text`, such as `Ti SUPER`; empty if none does."""
         words, last = name_words(text), name_words(card.label)[-1]
         after = words[words.index(last) + 1 :]
-        return next((name for key, name in self._editions.items() if after[: len(key)] == key), "")
+        names = []
+        while key := next((key for key in self._editions if after[: len(key)] == key), None):
+            names.append(self._editions[key])
+            after = after[len(key) :]
+        return " ".join(names)
 
     def vendor_of_library(self, soname: str) -> str | None:
         """The other maker whose runtime this is, also under the hashed name of a bundled copy."""

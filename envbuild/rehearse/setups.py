@@ -71,7 +71,10 @@ class Planner:
         self._catalog, self._view, self._matrices = catalog, View(catalog), matrices
 
     def stacks(self, query: Query, names: Sequence[str]) -> list[Record]:
-        """Those that answer most of the matrix's cells come first."""
+        """Those that answer most of the matrix's cells come first.
+
+        Unless it is named, a stack is left out if it answers none, or needs a CUDA toolkit on this machine.
+        """
         view = self._view
         check_stacks(view, names)
         if query.platform not in (None, "x86_64"):
@@ -80,6 +83,8 @@ class Planner:
         cells = Counter(cell.stack for row in rows for cell in view.cells(row, view.columns()))
         every = dict.fromkeys(step.stack for row in rows for step in row.steps or () if step.stack)
         records = [view.stack(name).record for name in every if not names or name in names]
+        if not names:
+            records = [each for each in records if cells[each.name] and not each.runtime.toolkit_image]
         if not records:
             raise InputError("no-cells", "No stack of an engine that kinds.toml lists fits all of that.")
         engines = list(self.listing.engines)

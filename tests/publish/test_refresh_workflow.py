@@ -33,8 +33,9 @@ def test_the_pull_request_carries_the_diff(tmp_path, open_requests, action):
         gh() {{ case $2 in list) echo {open_requests} ;; {action}) cp "${{@: -1}}" ../sent.md ;; esac; }}
     """
     steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["refresh"]["steps"]
-    env = {"RUNNER_TEMP": str(tmp_path)}
+    env = {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "outputs")}
     subprocess.run(["bash", "-ec", before + steps[-1]["run"]], cwd=checkout, env=os.environ | env, check=True)
     sent = (tmp_path / "sent.md").read_text()
     assert old.name.split("-")[1] in sent
     assert new.name.split("-")[1] in sent
+    assert (tmp_path / "outputs").read_text() == "branch=refresh\n"

@@ -1,10 +1,15 @@
 """`rehearse --trials`. The engine's answers are scripted, since no real one stops on demand."""
 
+import json
+import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
+import yaml
 from msgspec.structs import replace
 
 from envbuild import api
@@ -168,3 +173,17 @@ def test_the_shipped_list_names_known_cards_and_each_model_once(catalog):
     assert len({each.id for each in listed.models}) == len(listed.models)
     for coverage in listed.engines.values():
         assert len({catalog.gpus.parse(card).arch for card in coverage.cards}) == len(coverage.cards)
+
+
+def test_the_workflow_plans_one_job_for_each_stack_with_pending_trials(listing):
+    if not shutil.which("jq"):
+        pytest.skip("needs jq")
+    workflow = yaml.safe_load((shipped_root() / ".github/workflows/rehearse.yml").read_text())
+    command = f'"{sys.executable}" -m envbuild "$@" --configs configs --matrices matrices'
+    script = f"envbuild() {{ {command}; }}\n{workflow['jobs']['plan-trials']['steps'][-1]['run']}"
+    env = {"GITHUB_OUTPUT": "outputs", "ENGINE": "vllm", "AGAIN": "built failed"}
+    subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script], cwd=listing.root, env=os.environ | env, check=True
+    )
+    outputs = dict(line.split("=", 1) for line in (listing.root / "outputs").read_text().splitlines())
+    assert outputs["again"] == "--again=failed" and listing.record.name in json.loads(outputs["stacks"])

@@ -40,7 +40,7 @@ def grade(report):
     first = errors[0]
     said = f"[{first.code}] {first.message} {first.remedy}"
     if not report.cause:
-        return "wrong", said
+        return "unexplained" if first.code == "unexplained" else "wrong", said
     has_cure = re.search(report.cure, first.remedy)
     if first.code == "unexplained":
         return "partly" if has_cure else "unexplained", said

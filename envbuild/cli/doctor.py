@@ -34,7 +34,7 @@ KEYS = (
     "serves",
     "trials",
 )
-_OF_A_TRIAL = ("result", "source", "stack", "detail", "limits")
+_OF_A_TRIAL = ("result", "source", "model", "stack", "detail", "limits")
 _PLACES = {"registry": "in the registry", "docker": "Docker's copy", "folder": "an OCI folder"}
 _FILE = "A report, log or lock; - for stdin. Without it, what is installed."
 
@@ -94,7 +94,7 @@ def _as_object(diagnosis: "Diagnosis") -> Mapping[str, object]:
         "image": image and {"reference": image.reference, "digest": image.digest},
         "serves": image.serves if image else (),
         "trials": [
-            {"of": tried.of, "serve_args": tried.serve_args}
+            {"of": tried.of, "serve_args": tried.serve_args, "env": tried.env}
             | {key: getattr(tried.trial, key) for key in _OF_A_TRIAL}
             for tried in diagnosis.trials
         ],
@@ -159,9 +159,10 @@ def _print_verdict(diagnosis: "Diagnosis") -> None:
     if diagnosis.trials:
         typer.echo(output.styled(f"\nTrials on {diagnosis.trials[0].trial.place}", bold=True))
     for tried in diagnosis.trials:
-        flags = " ".join(tried.serve_args) or "no flags"
         how = "as reported" if tried.of == "report" else "as prescribed"
-        output.line(f"    {tried.trial.result}, {how}: {tried.trial.stack} with {flags}", 6)
+        if tried.trial.source == "shipped":
+            how = f"in a shipped trial of {tried.trial.model}"
+        output.line(f"    {tried.trial.result}, {how}: {tried.trial.stack} with {tried.setup}", 6)
     if diagnosis.findings or diagnosis.unknown or diagnosis.trials:
         typer.echo()
     if diagnosis.fix is not None:

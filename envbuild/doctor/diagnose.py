@@ -28,15 +28,15 @@ from envbuild.doctor.model import FoundModel, folder_findings, given_model, mode
 from envbuild.doctor.pasted import read_environment
 from envbuild.doctor.prescription import Prescription, prescribe
 from envbuild.doctor.resolving import resolve_ranges
+from envbuild.doctor.shipped import Tried
 from envbuild.doctor.skew import skew_findings
 from envbuild.doctor.source import FactsSource
-from envbuild.doctor.trials import Trialled, Tried, check_can_try, try_prescription, try_report
+from envbuild.doctor.trials import Trialled, check_can_try, try_prescription, try_report
 from envbuild.doctor.unknowns import unknowns
 from envbuild.doctor.verdict import weigh, without_unexplained
 from envbuild.errors import InputError
 from envbuild.findings import Finding, errors
 from envbuild.index.settings import load_settings
-from envbuild.logs.failure import Weight
 from envbuild.logs.signatures import Match
 from envbuild.models.knowledge import ModelKnowledge
 from envbuild.progress import SILENT, Progress
@@ -148,13 +148,15 @@ def diagnose(
         check_can_try(case)
         sources = Sources(index_url, (), tuple(find_links))
         options = replace(options, offline=offline, try_model=True, sources=sources)
-    has_failed = log.shows_trouble or log.may_tell_of_trouble
-    of_report = try_report(line, verdict.errors, has_failed, options, progress)
-    if errors(of_report.findings) and not (log.failure and log.failure.weight < Weight.CONSEQUENCE):
-        # The report only says that the engine died, and the trial says of what.
+    of_report = try_report(line, verdict.errors, log, options, progress)
+    if of_report.accounts_for(log):
         verdict = without_unexplained(verdict)
     prescription = prescribe(verdict.errors, verdict.in_log, line)
-    if of_report.is_cured and all(error.cure is None for error in verdict.errors):
+    if (
+        errors(of_report.findings)
+        and of_report.is_cured
+        and all(error.cure is None for error in verdict.errors)
+    ):
         prescription = Prescription("No other stack is needed: this release starts with other flags.")
     of_prescription = Trialled()
     if try_model:

@@ -77,6 +77,18 @@ class Log(Struct, frozen=True):
     def may_tell_of_trouble(self) -> bool:
         return bool(self.remainder.unread) and self.remainder.is_on_the_subject
 
+    @property
+    def has_failed(self) -> bool:
+        return self.shows_trouble or self.may_tell_of_trouble
+
+    @property
+    def names_its_failure(self) -> bool:
+        """Whether it says more than that the engine died."""
+        return self.failure is not None and self.failure.weight < Weight.CONSEQUENCE
+
+    def mentions(self, variable: str) -> bool:
+        return variable in self.text or any(variable in each.variables for each in self.containers)
+
 
 def read_log(report: bytes | str, catalog: Catalog) -> Log:
     original = decoded(report)

@@ -13,6 +13,7 @@ from envbuild.doctor.builds import is_decisive
 from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.doctor.cures import Treatment
 from envbuild.doctor.make_line import MakeLine
+from envbuild.doctor.shipped import is_known_to_stop
 from envbuild.errors import InputError, Refusal, SurroundingsError
 from envbuild.findings import Finding
 from envbuild.make.outcome import NoSoundStack, Outcome
@@ -54,7 +55,8 @@ def prescribe(errors: Sequence[Advised], in_log: frozenset[str], line: MakeLine)
         return Prescription(explanation, refusal=error.findings if isinstance(error, NoSoundStack) else ())
     except SurroundingsError:
         newest = None
-    if newest and (needs := treatment.on_release(newest.stack.record.version, newest.stack.record.versions)):
+    record = newest and not is_known_to_stop(newest.stack.record, line) and newest.stack.record
+    if record and (needs := treatment.on_release(record.version, record.versions)):
         return _offer(engine, needs, newest, line)
     if newest is None and not errors:
         return _offer(engine, Cure(), None, line)
@@ -133,7 +135,8 @@ def _offer_release(engine: Engine, version: str, needs: Cure, line: MakeLine) ->
     """None if the engine was seen to stop with that release."""
     cure = replace(needs, engine_range=f"=={version}")
     try:
-        return _offer(engine, cure, line.from_matrix(engine, cure.engine_range), line)
+        outcome = line.from_matrix(engine, cure.engine_range)
+        return None if is_known_to_stop(outcome.stack.record, line) else _offer(engine, cure, outcome, line)
     except (Refusal, InputError, SurroundingsError) as error:
         if isinstance(error, NoSoundStack) and any(each.code == "model-fails" for each in error.findings):
             return None

@@ -25,6 +25,7 @@ _OWN_MESSAGE = 3
 _LAST_FRAMES = 8
 _MOST_TEXT = 4000
 _OPENING_LINES = 500
+_OUTDATED = 10
 _IN_PYTHON = re.compile(r"/python3\.\d+/(?!(?:site|dist)-packages|subprocess|concurrent)")
 
 UNEXPLAINED = Signature(id="unexplained", code="unexplained", kind="symptom", message="", remedy="")
@@ -121,7 +122,22 @@ def unexplained(log: Log, symptoms: Sequence[Match], case: Case) -> Match | None
     else:
         return None
     message = f"{finding.message} Nothing that envbuild knows explains it."
-    return Match(UNEXPLAINED, replace(finding, message=message), "", number)
+    remedy = finding.remedy + _if_outdated(case)
+    return Match(UNEXPLAINED, replace(finding, message=message, remedy=remedy), "", number)
+
+
+def _if_outdated(case: Case) -> str:
+    """Few faults outlive many releases, and an engine's maintainers first ask for the newest."""
+    if not (case.engine and case.engine_version):
+        return ""
+    history = case.knowledge.history(case.engine.package)
+    release = history.release(case.engine_version)
+    later = history.releases[history.releases.index(release) + 1 :] if release else ()
+    if len(later) < _OUTDATED:
+        return ""
+    return (
+        f" {case.engine.package} has {len(later)} newer releases, up to {later[-1]}, which may be free of it."
+    )
 
 
 def _says_less(failure: Failure, symptom: Match | None, telling: Match | None) -> bool:

@@ -36,6 +36,7 @@ Advice = Literal[
     "out-of-memory",
     "preferred-back-end",
     "quantization-block",
+    "reasoning-parser",
     "requirement",
     "shared-memory",
     "sigfpe",

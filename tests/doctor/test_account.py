@@ -30,6 +30,7 @@ TROUBLE = [
     "Is it normal that the first token takes nine minutes?",
     "Will it work if the worker keeps crashing?",
     "Why is the model so slow?",
+    "We measured decode speed, and it dropped by half.",
     "The GPU is at 100% with no requests.",
     "Symptom: the workers vanish",
     "Status: Evicted",
@@ -92,6 +93,9 @@ UNCLEAR = [
     "Sharing our recipe, which the night shift put together.",
     "Everything works. Our nightly summarisation job leans on it heavily.",
     "Would this fit a humble homelab?",
+    "We measured decode speed on one card. The numbers match the blog post.",
+    "Our evaluation finished on this machine, and the scores are attached.",
+    "I would like to request seeds in the batch API.",
     "apiVersion: v1\nkind: Service\nspec:\n  selector:\n    app: chatbot\n",
 ]
 

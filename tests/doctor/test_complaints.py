@@ -147,3 +147,36 @@ def test_repeated_lines_are_emptied_and_all_others_keep_their_numbers():
     assert len(thinned) == len(lines)
     assert thinned[250:281] == lines[250:281]
     assert (thinned[0], thinned[-1], thinned[100]) == (lines[0], lines[-1], "")
+
+
+@pytest.mark.parametrize(
+    ("report", "remedy"),
+    [
+        (VLLM + '{"content":"<tool_call><function=add><parameter=a>1"}', "--tool-call-parser qwen3_coder,"),
+        (SGLANG + '{"content":"<tool_call>{\\"arguments\\": {}}"}', "--tool-call-parser qwen,"),
+        (
+            VLLM + 'vllm serve a/Qwen3-8B\n{"content":"Hm.</think>Yes","reasoning_content":null}',
+            "--reasoning-parser qwen3,",
+        ),
+        (
+            "vllm==0.9.2\n- '--model=Qwen3-Coder'\n- '--tool-call-parser=hermes'\nERROR Error in extracting tool call",
+            "qwen3_coder, going by the model's name. That needs vllm 0.10.0",
+        ),
+    ],
+)
+def test_what_no_parser_read_names_the_one_that_would(report, remedy):
+    assert remedy in found(report)[0].remedy
+
+
+def test_an_unexplained_failure_points_to_a_setting_and_to_newer_releases_of_an_old_engine():
+    (finding,) = found(VLLM + "We set kv_cache_dtype to fp8.\nKeyError: dtype")
+    assert "without --kv-cache-dtype" in finding.remedy and "newer releases" in finding.remedy
+    assert "newer releases" not in found(VLLM.replace("0.13.0", "0.34.0") + "KeyError: 7")[0].remedy
+
+
+def test_a_machine_and_its_built_in_gpu_are_one_card():
+    def cards(text):
+        return [gpu.name for gpu in diagnose(f"vllm==0.34.0\n{text}", offline=True).environment.gpus]
+
+    assert cards("It runs on a DGX Spark (GB10).") == ["DGX Spark"]
+    assert cards("It runs on an H100 (H20).") == ["H100", "H20"]

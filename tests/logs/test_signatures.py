@@ -229,6 +229,8 @@ IN_PROSE = {
     "memory-told": "We get an OOM after an hour.",
     "hang": "The first request never returns.",
     "garbled-answer": "It writes gibberish.",
+    "call-left-in-answer": "content='[TOOL_CALLS]add{}'",
+    "thoughts-left-in-answer": "content='Hm.</think>Yes', reasoning=None",
 }
 IN_CONTEXT = {"system-cuda-on-path", "system-cublas", "virtual-gpu", "virtual-gpu-lacks-feature"}
 HEALTHY = """

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from envbuild.doctor.advice import host, options, packages, releases, serving, sizes
+from envbuild.doctor.advice import host, options, packages, parsers, releases, serving, sizes
 from envbuild.doctor.case import Advised, Case, Cure
 from envbuild.logs.signatures import Advice, Fault, Match
 
@@ -27,13 +27,14 @@ _ADVISERS: dict[Advice, Callable[[Match, Case], Advised | None]] = {
     "out-of-memory": sizes.out_of_memory,
     "preferred-back-end": releases.preferred_back_end,
     "quantization-block": sizes.quantization_block,
+    "reasoning-parser": parsers.reasoning_parser,
     "requirement": packages.requirement,
     "shared-memory": serving.shared_memory,
     "sigfpe": host.sigfpe,
     "soname": packages.soname,
     "source-build": host.source_build,
     "suspects": packages.suspects,
-    "tool-parser": serving.tool_parser,
+    "tool-parser": parsers.tool_parser,
     "toolkit": host.toolkit,
     "unknown-option": options.unknown_option,
 }

@@ -9,7 +9,9 @@ from envbuild.doctor.case import Advised, Case
 from envbuild.doctor.flags import flag_tables, plain
 from envbuild.findings import Finding
 
-_FLAG = re.compile(r"(?<![\w-])--[a-z][a-z\d_-]{2,60}")
+_FLAG = re.compile(
+    r"(?<![\w-])--[a-z][a-z\d_-]{2,60}|(?:(?<= set )|(?<= setting ))[a-z]{1,20}(?:_[a-z\d]{1,20}){1,6}"
+)
 _SETTING = re.compile(
     r"--[a-z][a-z\d-]{2,60}|(?<![\w./-])[a-z][a-z\d]{0,20}(?:_[a-z\d]{1,20}){1,6}(?![\w/(-])"
 )
@@ -33,8 +35,8 @@ _MOST_FLAGS = 500
 def given_flags(text: str, case: Case) -> list[str]:
     """The engine's flags that the report passes, in a command or in a sentence."""
     tables = flag_tables(case)
-    written = (*case.environment.serve_args, *_FLAG.findall(text)[:_MOST_FLAGS])
-    flags = dict.fromkeys(plain(word) for word in written if word.startswith("--"))
+    passed = (word for word in case.environment.serve_args if word.startswith("--"))
+    flags = dict.fromkeys(map(plain, (*passed, *_FLAG.findall(text)[:_MOST_FLAGS])))
     return [flag for flag in flags if any(flag in each.names or each.releases_with(flag) for each in tables)]
 
 

@@ -9,9 +9,6 @@ from msgspec.structs import replace
 from envbuild.doctor.case import Advised, Case
 from envbuild.doctor.flags import flag_tables
 from envbuild.logs.signatures import Match
-from envbuild.rules.models.case import ModelCase
-from envbuild.rules.models.parsers import TOOL_CALLS, choose_parsers
-from envbuild.rules.subject import Subject
 
 _STEP = 0.2
 """How far a share of memory that froze the host is lowered."""
@@ -57,30 +54,6 @@ def shared_memory(match: Match, case: Case) -> Advised | None:
     )
     finding = replace(match.finding, code="does-not-fit", message=message, remedy=remedy)
     return Advised(finding, None, (flag, share) if flag else ())
-
-
-def tool_parser(match: Match, case: Case) -> Advised | None:
-    """The parser that `make` gives the model or, if the model was not read, one that is named after it."""
-    flag, used = case.options.flag("tool_parser"), case.option("tool_parser")
-    if flag is None or case.engine is None:
-        return None
-    if case.model and case.engine_version:
-        subject = Subject(case.builds.wheels, case.builds.versions, engine=case.engine)
-        choices = choose_parsers(ModelCase(case.model, case.engine, subject, case.knowledge))
-        parser, why = next((each.parser for each in choices if each.kind is TOOL_CALLS), None), ""
-    else:
-        history = case.knowledge.history(case.engine.package)
-        known = history.table(TOOL_CALLS.fact, case.engine_version or "".join(history.releases[-1:]))
-        model = _letters((case.environment.model or "").rstrip("/").rpartition("/")[2])
-        parser = max((name for name in known if _letters(name) in model), key=len, default=None)
-        why = ", going by the model's name"
-    if parser is None or parser == used:
-        return None
-    return Advised(replace(match.finding, remedy=f"Pass {flag} {parser}{why}."), None, (flag, parser))
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
 def other_task(match: Match, case: Case) -> Advised | None:

@@ -22,6 +22,8 @@ _MODEL_IN_CODE = re.compile(
 )
 _AS_A_LIST = re.compile(r"""--model(?:-path)?["']?(?:,\s?|[ =]|\n- )["']?(?=[\w.-]{0,100}/)""")
 """In a Compose file or a pod, the options follow the image and no command."""
+_LISTED = re.compile(r"""\n- ["']?--model\b.*(?:\n- .*){1,200}""")
+"""A piece of such a file, with an argument on each line."""
 _LONGEST = 4000
 _SIZES = ("split", "context", "memory_share")
 
@@ -41,13 +43,15 @@ def _read(text: str, catalog: Catalog) -> Iterator[Claim]:
     if commands:
         at, engine_name, options = min(commands)
         yield Claim(at, "engine", engine_name)
-        if model := model_in(options):
-            yield Claim(at, "model", model)
+    elif listed := _LISTED.search(text):
+        at, options = listed.start(), _words(listed[0][:_LONGEST].replace("\n- ", " "))
     else:
         at, options = _keywords(text, catalog)
+    if model := model_in(options):
+        yield Claim(at, "model", model)
     if options:
         yield Claim(at, "serve_args", " ".join(options))
-    if model_in(options):
+    if model:
         return
     if found := _MODEL_IN_CODE.search(text):
         yield Claim(found.start(), "model", found[1] or found[2])

@@ -85,8 +85,15 @@ def _cards(text: str, catalog: Catalog) -> list[Claim]:
     for found in islice(_CARD.finditer(text), _MOST_MENTIONS):
         if _card(found, catalog) and _is_prose(line := _own_words(text, found.start())):
             names = dict.fromkeys(filter(None, (_card(each, catalog) for each in _CARD.finditer(line))))
-            return [Claim(found.start(), "gpu", name, name) for name in names]
+            by_card = {_identity(name, catalog): name for name in reversed(names)}
+            return [Claim(found.start(), "gpu", name, name) for name in names if name in by_card.values()]
     return []
+
+
+def _identity(name: str, catalog: Catalog) -> tuple[str, ...]:
+    """A machine with its one GPU built in goes by both names: "a DGX Spark (GB10)"."""
+    card = catalog.gpus.find(name)
+    return catalog.gpus.group_of(card).names if card and not card.has_own_memory else (name,)
 
 
 def _card(found: re.Match[str], catalog: Catalog) -> str | None:

@@ -12,6 +12,8 @@ from envbuild.doctor.case import Case
 from envbuild.models.knowledge import flags_of
 from envbuild.wheels.model_history import History
 
+_LARGEST_FAMILY = 4
+
 
 def plain(written: str) -> str:
     """`--max_model_len=8`, `max_model_len` and `--max-model-len` are one flag."""
@@ -45,6 +47,12 @@ class Flags(Struct, frozen=True, dict=True):
 
     def nearest(self, flag: str) -> str | None:
         return next(iter(get_close_matches(flag, self.names, 1, cutoff=0.85)), None)
+
+    def of_the_family(self, flag: str) -> list[str]:
+        """Those that begin with the same word, if they are few enough to name."""
+        first = flag[2:].partition("-")[0]
+        family = sorted(name for name in self.names if name.startswith(f"--{first}-"))
+        return family if len(family) <= _LARGEST_FAMILY else []
 
 
 def flag_tables(case: Case) -> list[Flags]:

@@ -69,6 +69,7 @@ def weigh(case: Case, judged: Sequence[Finding], log: Log, in_files: Sequence[Ad
         last = crash.unexplained(log, [*symptoms, *hints], case)
         if not (last and last.fatal) and (log.remainder.unread or not last):
             last = not_judged(log, case)
+        last = last and _after_a_fallback(last, matches, log)
     evidence = [*matches, last] if last else matches
     at = len(errors(ranked))
     if case.environment.vendor:
@@ -82,6 +83,16 @@ def weigh(case: Case, judged: Sequence[Finding], log: Log, in_files: Sequence[Ad
         errors=tuple(cures.get(each) or Advised(each, cure_of_rule(each, case)) for each in errors(ranked)),
         in_log=frozenset(match.finding.code for match in matches if match.fatal),
     )
+
+
+def _after_a_fallback(last: Match, matches: Sequence[Match], log: Log) -> Match:
+    """Healthy servers fall back too, so that is a lead and no cause."""
+    fallback = next((match for match in matches if match.fallback), None)
+    if not (fallback and last.fatal):
+        return last
+    message = f"{last.finding.message} It may follow from line {log.line_in_report(fallback.number)}."
+    remedy = f"{fallback.finding.message} {fallback.finding.remedy} Otherwise: {last.finding.remedy}"
+    return replace(last, finding=replace(last.finding, message=message, remedy=remedy))
 
 
 def without_unexplained(verdict: Verdict) -> Verdict:

@@ -180,3 +180,22 @@ def test_a_machine_and_its_built_in_gpu_are_one_card():
 
     assert cards("It runs on a DGX Spark (GB10).") == ["DGX Spark"]
     assert cards("It runs on an H100 (H20).") == ["H100", "H20"]
+
+
+def test_a_fall_back_is_a_lead_only_where_nothing_else_explains_the_failure():
+    fallback = (
+        VLLM + "INFO 01-01 10:00:00 [a.py:1] No platform detected, vLLM is running on UnspecifiedPlatform\n"
+    )
+    (finding,) = found(fallback + "KeyError: 7")
+    assert (finding.code, "line 4" in finding.message, "nvidia-smi" in finding.remedy) == (
+        "unexplained",
+        True,
+        True,
+    )
+    assert found(fallback) == []
+
+
+def test_a_refused_tensor_is_not_put_down_to_a_flag():
+    command = VLLM + "vllm serve a/b --enable-lora\nValueError: "
+    assert found(command + "LoRA is not supported here")[0].code == "advisory"
+    assert found(command + "model.head.bias is unsupported LoRA weight")[0].code == "unexplained"

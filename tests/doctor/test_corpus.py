@@ -14,4 +14,4 @@ def test_each_report_has_a_thread_of_its_own():
 def test_none_is_wrong_or_called_clean_and_most_are_right():
     grades = {report.thread: grade(report) for report in read_corpus()}
     assert {thread: said for thread, said in grades.items() if said[0] in ("wrong", "called clean")} == {}
-    assert sum(result == "right" for result, _ in grades.values()) >= 0.8 * len(grades)
+    assert sum(result == "right" for result, _ in grades.values()) >= 104

@@ -57,6 +57,7 @@ LINES = {
     "no-chat-template": "Cannot use chat template functions because tokenizer.chat_template is not set",
     "gpu-memory": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
     "host-memory": "    Reason:       OOMKilled",
+    "no-platform-found": "INFO No platform detected, vLLM is running on UnspecifiedPlatform",
     "lmdeploy-fallback": "lmdeploy - WARNING - Fallback to pytorch engine because turbomind is not installed",
     "vllm-native-import": "WARNING Failed to import from vllm._C with ImportError()",
     "vllm-v0-fallback": "WARNING This GPU is not supported by the V1 Engine. Falling back to V0.",

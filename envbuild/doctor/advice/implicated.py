@@ -21,6 +21,8 @@ _REFUSAL = re.compile(
     r"|\bmust\b|\bshould\b|\brequires?\b|\binvalid\b|\bunknown\b|mutually exclusive"
 )
 _OF_THE_MODEL = re.compile(r"(?i)\b(?:for|by|with|this) (?:[\w-]{1,20} )?models?\b(?! ?[=:])")
+_A_TENSOR = re.compile(r"\w\.\w{1,40}\.(?:weight|bias)")
+"""A message that names one refuses the model's files, and no flag."""
 _COMMON = re.compile(
     "enable|disable|use|no|max|min|num|size|len|length|model|path|name|mode|config|type|level|port|host"
     "|served|server|api|key|trust|remote|code|gpu|cuda|memory|utilization|tokens?|tensor|parallel|format"
@@ -42,14 +44,13 @@ def given_flags(text: str, case: Case) -> list[str]:
 
 def refused_option(message: str, given: Sequence[str], case: Case) -> Advised | None:
     """The engine refuses something, and names a setting or the feature that a given flag turns on."""
-    if not _REFUSAL.search(message):
+    if not _REFUSAL.search(message) or _A_TENSOR.search(message):
         return None
     tables = flag_tables(case)
     spelt = dict.fromkeys(map(plain, _SETTING.findall(message)))
     named = [flag for flag in spelt if flag in given or any(flag in each.names for each in tables)]
-    flags = sorted(named, key=lambda flag: flag not in given)[:_MOST_NAMED] or _meant(
-        message, given, whole=True
-    )
+    flags = sorted(named, key=lambda flag: flag not in given)[:_MOST_NAMED]
+    flags = flags or _meant(message, given, whole=True)
     if not flags:
         return None
     said = f"The engine refuses {' with '.join(flags)} as it is set here."
@@ -62,6 +63,8 @@ def refused_option(message: str, given: Sequence[str], case: Case) -> Advised | 
 
 def suspected_option(message: str, paths: Sequence[str], given: Sequence[str]) -> str | None:
     """A given flag whose words are in the message or, failing that, in the traceback's last files."""
+    if _A_TENSOR.search(message):
+        return None
     files = " ".join("/".join(path.split("/")[-3:]) for path in paths[-4:])
     return next(iter(_meant(message, given, whole=False) or _meant(files, given, whole=True)), None)
 

@@ -46,7 +46,9 @@ def in_place_of(written: str, value: str, flags: Flags, case: Case) -> tuple[str
     if not having:
         if nearest := flags.nearest(flag):
             return _write(nearest, value, "The nearest that it has is ")
-        return f"Leave it out: envbuild found it in no release of {package}. Its --help lists the flags.", ()
+        family = flags.of_the_family(flag)
+        others = f"You may have meant {' or '.join(family)}." if family else "Its --help lists the flags."
+        return f"Leave it out: envbuild found it in no release of {package}. {others}", ()
     where = f"It is in {package} {describe_releases(having, flags.history)}."
     order = flags.history.releases.index
     if flags.release in having:

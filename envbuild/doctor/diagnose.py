@@ -165,7 +165,7 @@ def diagnose(
     on_any_release = prescription.refusal if case.model and not case.engine_version else ()
     return Diagnosis(
         _with_implied(environment, builds),
-        (*on_any_release, *_with_stops(verdict.findings, of_report.findings)),
+        (*on_any_release, *_with_stops(verdict.findings, of_report)),
         (
             *unknowns(case, judged, blamed),
             *(examined.unknown(judged, try_model) if examined else ()),
@@ -184,9 +184,11 @@ def diagnose(
     )
 
 
-def _with_stops(findings: Sequence[Finding], stops: Sequence[Finding]) -> list[Finding]:
-    """What the engine did in a trial comes after the errors that have a cause."""
-    at = sum(finding.code != "unexplained" for finding in errors(findings))
+def _with_stops(findings: Sequence[Finding], trialled: Trialled) -> list[Finding]:
+    """A trial's stop comes after the errors that have a cause, unless it has a better cure."""
+    stops, at = trialled.findings, sum(finding.code != "unexplained" for finding in errors(findings))
+    if trialled.is_cured and trialled.refutes_a_remedy:
+        at = 0
     is_error = bool(errors(stops))
     return [*findings[:at], *stops, *findings[at:]] if is_error else [*findings, *stops]
 

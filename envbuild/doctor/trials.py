@@ -57,6 +57,11 @@ class Trialled(Struct, frozen=True):
         results = [each.trial.result for each in self.tried]
         return results[:1] == ["failed"] and results[-1] == "started"
 
+    @property
+    def refutes_a_remedy(self) -> bool:
+        """Whether it also stopped with the flags that were first prescribed."""
+        return any(each.of == "prescription" and each.trial.result == "failed" for each in self.tried)
+
 
 def check_can_try(case: Case) -> None:
     needs = {

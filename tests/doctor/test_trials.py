@@ -49,6 +49,13 @@ def test_try_reproduces_the_report_and_starts_its_cure_with_nothing_that_runs_co
     assert all(len(launch.flags) == 2 for launch in bench.asked)
 
 
+def test_a_remedy_on_which_the_engine_stopped_is_not_the_fix(bench):
+    bench.stops = lambda launch: None if "500" in launch.flags else TOO_MANY.replace("635", "500")
+    diagnosis = api.doctor(bench.report + TOO_MANY, try_model=True, **bench.options)
+    assert [each.trial.result for each in diagnosis.trials] == ["failed", "failed", "started"]
+    assert diagnosis.fix == "It starts with --max-num-seqs 500."
+
+
 def test_a_stored_failure_is_reported_and_its_stack_is_never_prescribed(bench):
     assert api.doctor(bench.report, **bench.options).prescription.stack == bench.newest.name
     bench.stops = lambda launch: "RuntimeError: no." if launch.record.name == bench.newest.name else None

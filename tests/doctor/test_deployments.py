@@ -105,3 +105,13 @@ def test_a_tag_that_is_no_release_and_a_broken_file_are_said_to_be_not_judged():
     broken = run(COMPOSE.replace("nginx:1.27", "[nginx"))
     assert any("not valid YAML" in sentence for sentence in broken.unknown)
     assert errors(broken.findings) == []
+
+
+def test_a_comment_that_quotes_a_failure_or_a_release_says_nothing():
+    compose = """services:
+  llm:
+    # It once died with "FATAL ERROR: out of memory", on vLLM 0.25.0.
+    image: vllm/vllm-openai:nightly
+"""
+    diagnosis = diagnose(compose, offline=True)
+    assert (diagnosis.findings, diagnosis.engines, diagnosis.environment.packages) == ((), ("vllm",), {})

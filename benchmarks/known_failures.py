@@ -58,7 +58,7 @@ CASES = [
         "T4",
         "google--gemma-4-26B-A4B",
         "98304.*65536",
-        "--max-model-len 4096",
+        "--max-model-len 1024",
         layers=6,
         constraints=("transformers<5.15",),
     ),

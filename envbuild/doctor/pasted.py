@@ -37,7 +37,9 @@ def decoded(report: bytes | str) -> str:
             f"The report is larger than the limit of {LIMIT >> 20} MiB. Pass the start and the end of the "
             "log, such as `(head -c 5M LOG; tail -c 5M LOG) | envbuild doctor -`.",
         )
-    return decode(report) if isinstance(report, bytes) else report
+    text = decode(report) if isinstance(report, bytes) else report
+    # Among line feeds, a lone carriage return redraws a line. With none, it ends one.
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def plain_text(report: bytes | str) -> str:

@@ -85,7 +85,7 @@ def _normalise_chunk(text: str) -> str:
 
 def line_numbering(text: str) -> Callable[[int], int]:
     """From a line's number in `normalise(text)` to that in `text`, where a progress bar is one line."""
-    if "\n" not in text or not _REDRAWN.search(text):
+    if not _REDRAWN.search(text):
         return int
     redrawn = array("L")
     number, at = 1, 0

@@ -107,11 +107,12 @@ def test_a_tag_that_is_no_release_and_a_broken_file_are_said_to_be_not_judged():
     assert errors(broken.findings) == []
 
 
-def test_a_comment_that_quotes_a_failure_or_a_release_says_nothing():
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_comment_that_quotes_a_failure_or_a_release_says_nothing(line_end):
     compose = """services:
   llm:
     # It once died with "FATAL ERROR: out of memory", on vLLM 0.25.0.
     image: vllm/vllm-openai:nightly
 """
-    diagnosis = diagnose(compose, offline=True)
+    diagnosis = diagnose(compose.replace("\n", line_end), offline=True)
     assert (diagnosis.findings, diagnosis.engines, diagnosis.environment.packages) == ((), ("vllm",), {})

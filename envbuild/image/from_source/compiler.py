@@ -61,12 +61,11 @@ def main(real: str, arguments: list[str]) -> int:
     if not real.endswith("nvcc") or not any(not argument.startswith("-") for argument in arguments):
         os.execv(real, [real, *arguments])
     outputs = [path for path in _split(arguments, ("-o", "--output-file"))[1] if path.endswith(".o")]
-    # nvcc names a file's private symbols at random, unless it has a seed.
-    takes_seed = b"--frandom-seed" in subprocess.check_output([real, "--help"])
-    seeds = [f"--frandom-seed={path}" for path in outputs if takes_seed]
-    code = subprocess.call([real, *for_archs(arguments, plan["archs"]), *seeds])
-    # An object names nvcc's temporary file, which has the number of its process.
-    return code or max((subprocess.call(["objcopy", "--strip-debug", path]) for path in outputs), default=0)
+    # nvcc names symbols at random, and after temporary files that have the number of its process.
+    steady = ["--objdir-as-tempdir", f"--frandom-seed={outputs[0]}"] if outputs else []
+    known = subprocess.check_output([real, "--help"], text=True)
+    steady = [option for option in steady if option.partition("=")[0] in known]
+    return subprocess.call([real, *for_archs(arguments, plan["archs"]), *steady])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import pytest
 
+from envbuild import api
 from envbuild.doctor.diagnose import diagnose
 from envbuild.findings import errors
 
@@ -48,7 +49,7 @@ FROM python:${PYTHON}-slim-buster AS base
 # RuntimeError: CUDA error: no kernel image is available
 RUN apt-get update && \\
     pip install --index-url https://example.invalid/simple \\
-    'vllm[audio]==0.35.0'
+    'vllm[audio]==NEWEST'
 FROM base
 CMD ["vllm", "serve", "/model", "--max-model-len", "8192"]
 """
@@ -87,7 +88,8 @@ def test_a_log_below_the_file_is_read_and_keeps_its_line_numbers():
 
 
 def test_a_dockerfile_gives_its_base_and_what_it_installs():
-    diagnosis = run(DOCKERFILE)
+    newest = api.make(["H100"], offline=True, write=False).stack.record.version
+    diagnosis = run(DOCKERFILE.replace("NEWEST", newest))
     environment = diagnosis.environment
     assert (environment.python, environment.glibc, environment.extras) == (
         "3.12",

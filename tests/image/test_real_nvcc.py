@@ -1,6 +1,7 @@
 """The wrapper of source builds, before NVIDIA's own compiler."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -41,8 +42,9 @@ def test_two_compilations_give_the_same_bytes(tmp_path):
         "-arch=sm_80",
     ]
     objects = []
-    for _ in range(2):
-        subprocess.run(command, cwd=tmp_path, check=True)
+    for written in (1_000_000, 2_000_000):
+        os.utime(tmp_path / "k.cu", (written, written))
+        subprocess.run([*command, "-lineinfo"], cwd=tmp_path, check=True)
         objects.append((tmp_path / "k.o").read_bytes())
     shutil.rmtree(tmp_path / "nvidia")
     assert objects[0] == objects[1]

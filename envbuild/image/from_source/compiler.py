@@ -15,6 +15,7 @@ _TARGET = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code"
 _THREADS = ("-t", "--threads")
 _STANDARD = ("-std", "--std")
 _ONE_TARGET = {"-ptx", "--ptx", "-cubin", "--cubin", "-E", "--preprocess"}
+_LINE_TABLES = ("-lineinfo", "--generate-line-info")
 _FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xlinker")
 
 
@@ -65,6 +66,8 @@ def main(real: str, arguments: list[str]) -> int:
     steady = ["--objdir-as-tempdir", f"--frandom-seed={outputs[0]}"] if outputs else []
     known = subprocess.check_output([real, "--help"], text=True)
     steady = [option for option in steady if option.partition("=")[0] in known]
+    # Line tables serve only profilers, and hold the time at which each header was installed.
+    arguments = [argument for argument in arguments if argument not in _LINE_TABLES]
     return subprocess.call([real, *for_archs(arguments, plan["archs"]), *steady])
 
 

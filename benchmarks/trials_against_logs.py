@@ -46,7 +46,8 @@ def main() -> None:
             continue
         cards, own = f"{row['count']}x {row['card']}", OwnSetup(tuple(flags_of(row["flags"])))
         before = cpu_seconds()
-        trial = try_unjudged(f"vllm=={version}", cards, arguments.configs / row["config"], own)
+        model = arguments.configs / row["config"]
+        trial = try_unjudged(f"vllm=={version}", cards, model, own, without=("batch", "eager"))
         found = trial.kv_cache_bytes / 2**30 if trial.kv_cache_bytes else None
         figures = f"{found:.2f} | {found - float(row['kv_gib']):+.2f}" if found else " | "
         stop = "" if trial.result == "started" else f" {trial.result}: {trial.detail}"

@@ -6,8 +6,11 @@ import resource
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from envbuild import api
 from envbuild.catalog.catalog import load_catalog
+from envbuild.catalog.options import Role
 from envbuild.image.venv.run import InstallOptions
 from envbuild.models.load import load_model
 from envbuild.models.ref import ModelRef
@@ -26,13 +29,20 @@ def cpu_seconds() -> float:
 
 
 def try_unjudged(
-    engine: str, cards: str, model: Path, own: OwnSetup, constraints: Sequence[str] = ()
+    engine: str,
+    cards: str,
+    model: Path,
+    own: OwnSetup,
+    constraints: Sequence[str] = (),
+    without: Sequence[Role] = (),
 ) -> Trial:
+    """`without` are the options that envbuild may not add."""
     catalog = load_catalog()
     (gpu,) = catalog.gpus.parse_all([cards if "x " in cards else f"1x {cards}"])
     record = api.make([cards], engine=engine, constraints=constraints, write=False).stack.record
     service = Service.of(load_model(ModelRef.parse(model)), gpu, own)
     launch = plan_launch(service, record, ModelCases(catalog))
+    launch = replace(launch, chosen=tuple(launch.options.without(without, launch.chosen)))
     trial = Trials(catalog, InstallOptions(), SILENT).run(launch, None)
     assert trial
     return trial

@@ -2,10 +2,15 @@
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from envbuild import api
+from envbuild.catalog.catalog import load_catalog
+from envbuild.service.cases import ModelCases
 from envbuild.trial.data import load_trial_data
 from envbuild.trial.result import FOLDER
+from envbuild.trial.run import Trials
+from envbuild.trial.settle import settle
 from tests.support.deploy import REFERENCE
 from tests.support.models import model_folder
 from tests.support.tried import UNSHIPPED, script_engine
@@ -81,6 +86,17 @@ def test_the_users_own_flag_is_not_overruled(make, engine):
         make(try_model=True, serve_args=["--max-num-seqs 1024"])
     assert refusal.value.code == "model-fails" and TOO_MANY in refusal.value.message
     assert not any("635" in launch.flags for launch in engine.asked)
+
+
+def test_a_waived_stop_is_still_told(make, engine):
+    engine.stops = lambda launch, driver: "RuntimeError: no."
+    with pytest.raises(api.NoSoundStack):
+        make(try_model=True)
+    launch, cases = engine.asked[0], ModelCases(load_catalog())
+    inputs = replace(launch.record.inputs, allow=("model-fails:vllm",))
+    waived = replace(launch, record=replace(launch.record, inputs=inputs))
+    findings = settle(waived, lambda launch: Trials.run(None, launch, None), cases).verdict(cases).findings
+    assert [f.severity for f in findings if "RuntimeError: no." in f.message] == ["warning"]
 
 
 def test_more_cards_are_taken_unless_the_user_counted_them(make, engine):

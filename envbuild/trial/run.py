@@ -42,7 +42,7 @@ from envbuild.trial.environment import cached_environment
 from envbuild.trial.parsers import parsing_for
 from envbuild.trial.reading import backends, figure
 from envbuild.trial.result import TRIAL_FORMAT, Proof, Trial, digest, name_of
-from envbuild.trial.verdict import verdict
+from envbuild.trial.verdict import hosts_fault, verdict
 
 TIME_LIMIT = 1800.0
 """Far above the usual minute, since some models make the engine run nvcc."""
@@ -173,6 +173,8 @@ class Trials(Struct, frozen=True):
         proofs = msgspec.convert(parsed, tuple[Proof, ...], from_attributes=True)
         trial = replace(self._read(trial, start, ran, checks), parsers=proofs)
         write_atomic(path.with_suffix(".log"), ran.log)
+        if reason := hosts_fault(trial.detail or "", installed.host_toolkit):
+            return replace(trial, result="inconclusive", detail=reason)
         if not (ran.timed_out or any(check.signal for check in checks)):
             write_atomic(path, to_json(trial := replace(trial, basis=basis)))
         return trial

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Literal
 
 from envbuild.logs.failure import Failure, Weight, find_failure
@@ -23,6 +24,8 @@ _READS_A_MODELS_FILES = re.compile(
 )
 """In the paths of a traceback."""
 _TEMPLATE_FAULT = re.compile(r"(?i)jinja|template")
+_WRONG_GCC = re.compile(r"unsupported GNU version")
+_LACK_IN_A_TOOLKIT = re.compile(r"fatal error: .*: No such file|cannot find -l|Unsupported gpu architecture")
 
 
 def verdict(ran: SimulatorRan, checks: Sequence[Checked], dummy: Dummy, doubts: Sequence[Doubt]) -> Verdict:
@@ -48,6 +51,15 @@ def verdict(ran: SimulatorRan, checks: Sequence[Checked], dummy: Dummy, doubts: 
     if reason := next(_reasons_to_doubt(sentence, failure, ran, dummy, doubts), None):
         return "inconclusive", f"{reason}. The engine said: {sentence}"
     return "failed", sentence
+
+
+def hosts_fault(sentence: str, toolkit: Path | None) -> str | None:
+    """Why a stop says nothing of the image, which has its own gcc, and its own in place of `toolkit`."""
+    if _WRONG_GCC.search(sentence):
+        return f"nvcc does not take this machine's gcc. The engine said: {sentence}"
+    if toolkit and _LACK_IN_A_TOOLKIT.search(sentence):
+        return f"CUDA_HOME must name a whole CUDA toolkit, as the image has. The engine said: {sentence}"
+    return None
 
 
 def _sentence(failure: Failure, log: str) -> str:

@@ -1,5 +1,6 @@
 """Whose fault a stop is. The logs are written for these tests, in the shape that engines give them."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ from envbuild.probe.events import Checked, SimulatorRan
 from envbuild.simulator.trace import Fault, Launched, Trace
 from envbuild.trial.data import load_trial_data
 from envbuild.trial.reading import figure
-from envbuild.trial.verdict import verdict
+from envbuild.trial.verdict import hosts_fault, verdict
 
 LAUNCHED = [Launched("engine/_C.so", ["kernel"], 0)]
 DIED = Checked("health", "failed", "the server exited with code 1")
@@ -121,3 +122,18 @@ def test_figures_are_the_last_that_were_logged_and_their_parts_add_up():
         None,
         None,
     )
+
+
+@pytest.mark.parametrize(
+    ("sentence", "with_wheels", "with_the_hosts"),
+    [
+        ("utils.h:25:10: fatal error: cublasLt.h: No such file or directory", False, True),
+        ("/usr/bin/ld: cannot find -lcublas", False, True),
+        ("nvcc fatal   : Unsupported gpu architecture 'compute_120f'", False, True),
+        ("host_config.h:143:2: error: #error -- unsupported GNU version!", True, True),
+        ("RuntimeError: No such kernel on SM120", False, False),
+    ],
+)
+def test_what_this_machines_compilers_lack_is_not_the_models_fault(sentence, with_wheels, with_the_hosts):
+    assert bool(hosts_fault(sentence, None)) == with_wheels
+    assert bool(hosts_fault(sentence, Path("/opt/cuda"))) == with_the_hosts

@@ -20,9 +20,11 @@ def tried(model, out, gpu="H100", **options):
     return api.make([gpu], **{"driver": "570", **options}, model=model, try_model=True, out=out)
 
 
-@pytest.mark.parametrize("engine", ["vllm", "lmdeploy"])
-def test_a_real_model_starts_and_its_tokenizer_is_checked(tmp_path, engine):
-    arguments = ("make", "--gpu", "H100", "--driver", "570", "--engine", engine, "--model", PINNED_EXAMPLE)
+@pytest.mark.parametrize(
+    ("engine", "driver"), [pytest.param("vllm", "595", id="newest"), ("vllm", "570"), ("lmdeploy", "570")]
+)
+def test_a_real_model_starts_and_its_tokenizer_is_checked(tmp_path, engine, driver):
+    arguments = ("make", "--gpu", "H100", "--driver", driver, "--engine", engine, "--model", PINNED_EXAMPLE)
     trial = envbuild(*arguments, "--try", "--json", "--out", tmp_path, timeout=3600).json["model"]["trial"]
     assert trial["result"] == "started", trial["detail"]
     assert not [limit for limit in trial["limits"] if "tokenizer" in limit]

@@ -6,6 +6,7 @@ from envbuild.findings import on_driver
 from envbuild.models.knowledge import ModelKnowledge
 from envbuild.models.load import load_model
 from envbuild.models.ref import ModelRef
+from envbuild.rules.advisories import packages_match
 from envbuild.rules.models.case import ModelCase
 from envbuild.rules.models.judge import budget_of, judge_model, placement
 from envbuild.rules.models.layout import Layout
@@ -201,6 +202,16 @@ def test_an_advisory_bounds_the_transformers_that_a_model_gets(case):
     gemma = plain("Gemma4ForConditionalGeneration", "gemma4")
     assert better_transformers(case(gemma, "vllm 0.27.0", "5.15.0")).startswith("transformers>=5.14")
     assert better_transformers(case(gemma, "vllm 0.28.0", "5.15.0")) is None
+
+
+@pytest.mark.parametrize(
+    ("transformers", "mistral", "faulty"),
+    [("5.14.1", "1.11.0", True), ("5.14.1", "1.11.7", False), ("5.13.1", "1.11.0", False)],
+)
+def test_that_transformers_needs_a_newer_mistral_common(catalog, transformers, mistral, faulty):
+    versions = {"vllm": "0.19.1", "transformers": transformers, "mistral-common": mistral}
+    fixes = [a.fix.constraints for a in catalog.advisories if a.fix and packages_match(a.when, versions)]
+    assert any("mistral-common" in constraint for fix in fixes for constraint in fix) == faulty
 
 
 @pytest.mark.parametrize(

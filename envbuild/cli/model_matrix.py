@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from envbuild.make.models.everywhere import ModelCell
+from envbuild.api import ModelCell
 
 _HEADS = ("Card", "Driver", "Stack", "Cards", "Context", "Trial")
 _GAPS = {

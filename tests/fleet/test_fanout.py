@@ -180,6 +180,6 @@ def test_the_workflow_plans_and_publishes_past_a_failed_build(tmp_path):
 def test_no_expression_becomes_script_text():
     documents = [yaml.safe_load(path.read_text()) for path in GITHUB.rglob("*.yml")]
     jobs = [job for d in documents for job in (d["jobs"].values() if "jobs" in d else [d["runs"]])]
-    scripts = [step["run"] for job in jobs for step in job["steps"] if "run" in step]
+    scripts = [step["run"] for job in jobs for step in job.get("steps", ()) if "run" in step]
     assert scripts
     assert [script for script in scripts if "${{" in script] == []

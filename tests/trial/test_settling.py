@@ -76,7 +76,7 @@ def test_a_trial_says_nothing_of_another_card_flag_or_config(make, engine):
     make(try_model=True)
     assert make().model.trial
     assert make("H200").model.trial is make(serve_args=["--seed 1"]).model.trial is None
-    model_folder(make.folder, "Qwen3-8B-FP8", num_hidden_layers=3)
+    model_folder(make.folder, "Qwen3-8B-FP8", num_hidden_layers=3, **UNSHIPPED)
     assert make().model.trial is None
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envbuild.image.from_source.compiler import for_archs, with_standard
+from envbuild.image.from_source.compiler import for_archs, with_standard, without_line_tables
 from envbuild.image.from_source.failure import differences, failure_of
 
 
@@ -60,3 +60,8 @@ def test_a_failure_has_its_cause_and_its_log(tmp_path, log, said, exit_code):
 def test_differences_name_the_files():
     said = differences({"a": "1", "b": "1", "c": "1"}, {"a": "1", "b": "2", "d": "1"})
     assert said == "These files differ: b, c (missing), d (new)."
+
+
+def test_line_tables_go_but_no_other_option_loses_its_value():
+    kept = ["-Xptxas", "-lineinfo", "-c", "k.cu"]
+    assert without_line_tables(["-lineinfo", *kept, "--generate-line-info"]) == kept

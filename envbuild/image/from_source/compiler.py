@@ -19,8 +19,10 @@ _LINE_TABLES = ("-lineinfo", "--generate-line-info")
 _FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xlinker")
 
 
-def _split(arguments: list[str], options: tuple[str, ...]) -> tuple[list[str], list[str]]:
-    """The other arguments, and the values of these options."""
+def _split(
+    arguments: list[str], options: tuple[str, ...], switches: tuple[str, ...] = ()
+) -> tuple[list[str], list[str]]:
+    """The other arguments, and the values of these options. `switches` have no value."""
     rest, values, waiting = [], [], iter(arguments)
     for argument in waiting:
         option, is_joined, value = argument.partition("=")
@@ -28,7 +30,7 @@ def _split(arguments: list[str], options: tuple[str, ...]) -> tuple[list[str], l
             rest += [argument, next(waiting, "")]
         elif option in options:
             values.append(value if is_joined else next(waiting, ""))
-        else:
+        elif argument not in switches:
             rest.append(argument)
     return rest, values
 
@@ -55,6 +57,11 @@ def for_archs(arguments: list[str], archs: list[str]) -> list[str]:
     return [*_split(rest, _THREADS)[0], *(f"-gencode=arch=compute_{t},code=sm_{t}" for t in targets)]
 
 
+def without_line_tables(arguments: list[str]) -> list[str]:
+    """They serve only profilers, and hold the time at which each header was installed."""
+    return _split(arguments, (), _LINE_TABLES)[0]
+
+
 def main(real: str, arguments: list[str]) -> int:
     with open(os.path.join(os.path.dirname(__file__), "plan.json")) as file:
         plan = json.load(file)
@@ -66,9 +73,7 @@ def main(real: str, arguments: list[str]) -> int:
     steady = ["--objdir-as-tempdir", f"--frandom-seed={outputs[0]}"] if outputs else []
     known = subprocess.check_output([real, "--help"], text=True)
     steady = [option for option in steady if option.partition("=")[0] in known]
-    # Line tables serve only profilers, and hold the time at which each header was installed.
-    arguments = [argument for argument in arguments if argument not in _LINE_TABLES]
-    return subprocess.call([real, *for_archs(arguments, plan["archs"]), *steady])
+    return subprocess.call([real, *for_archs(without_line_tables(arguments), plan["archs"]), *steady])
 
 
 if __name__ == "__main__":

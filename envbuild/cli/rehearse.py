@@ -14,6 +14,7 @@ from envbuild.cli.printer import Printer
 
 if TYPE_CHECKING:
     from envbuild.matrix.tried import Tried
+    from envbuild.rehearse.trials import Standing
 
 KEYS = ("evidence", "pending")
 
@@ -51,21 +52,19 @@ def command(
 
 
 def _print_trials(done: "api.RehearsedTrials", printer: Printer) -> None:
-    from envbuild.matrix.tried import outcomes
-
     printer.found |= {"evidence": (), "trials": done.stacks, "pending": done.pending, "unread": done.unread}
     if printer.as_json:
         return
     for unread in done.unread:
         typer.echo(f"No config of {unread.model}: {unread.reason}")
     for each in done.stacks:
-        for line in _stops(each.trials):
+        for line in _stops(each):
             typer.echo(f"{each.stack}: {line}")
     for each in done.stacks:
         pending = Counter(left.gpu for left in done.pending if left.stack == each.stack)
         where = f" ({', '.join(f'{gpu}: {count}' for gpu, count in pending.items())})" if pending else ""
-        typer.echo(f"{each.stack}: {_tally(outcomes(each.trials))}, {pending.total()} pending{where}.")
-    ends = [trial for each in done.stacks for trial in outcomes(each.trials)]
+        typer.echo(f"{each.stack}: {_tally(each.ends)}, {pending.total()} pending{where}.")
+    ends = [trial for each in done.stacks for trial in each.ends]
     share = (
         f" {sum(t.result != 'inconclusive' for t in ends) / len(ends):.0%} are conclusive." if ends else ""
     )
@@ -77,12 +76,10 @@ def _tally(trials: Sequence["Tried"]) -> str:
     return ", ".join(f"{counts[result]} {result}" for result in ("started", "failed", "inconclusive"))
 
 
-def _stops(trials: Sequence["Tried"]) -> Iterator[str]:
+def _stops(standing: "Standing") -> Iterator[str]:
     """The set-ups that the rules accept and a trial refuted, and then those that say nothing."""
-    from envbuild.matrix.tried import outcomes
-
-    ends = {(end.kind, end.gpu): end for end in outcomes(trials)}
-    for trial in (each for each in trials if each.result == "failed" and each.step == 0):
+    ends = {(end.kind, end.gpu): end for end in standing.ends}
+    for trial in (each for each in standing.trials if each.result == "failed" and each.step == 0):
         end = ends[trial.kind, trial.gpu]
         line = end.line or "none of our flags"
         cure = f" It starts with {line} on driver {end.driver}." if end.result == "started" else ""

@@ -79,6 +79,10 @@ class Standing(Struct, frozen=True):
     stack: str
     trials: tuple[Tried, ...]
 
+    @property
+    def ends(self) -> list[Tried]:
+        return outcomes(self.trials)
+
 
 class RehearsedTrials(Struct, frozen=True):
     stacks: tuple[Standing, ...]

@@ -19,7 +19,6 @@ PRESENTING = {
     "index.urls": {"is_remote", "origin"},
     "matrix": {"table"},
     "matrix.page": {"page"},
-    "matrix.tried": {"outcomes"},
     "rules.kernels": {"general_set", "together"},
     "service.lines": {"docker_run_line"},
     "stack.report": {"lowest", "Check", "Rehearsal", "Report", "Serving"},

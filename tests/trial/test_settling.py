@@ -5,7 +5,6 @@ import yaml
 from msgspec.structs import replace
 
 from envbuild import api
-from envbuild.catalog.catalog import load_catalog
 from envbuild.service.cases import ModelCases
 from envbuild.trial.data import load_trial_data
 from envbuild.trial.result import FOLDER
@@ -88,11 +87,11 @@ def test_the_users_own_flag_is_not_overruled(make, engine):
     assert not any("635" in launch.flags for launch in engine.asked)
 
 
-def test_a_waived_stop_is_still_told(make, engine):
+def test_a_waived_stop_is_still_told(make, engine, catalog):
     engine.stops = lambda launch, driver: "RuntimeError: no."
     with pytest.raises(api.NoSoundStack):
         make(try_model=True)
-    launch, cases = engine.asked[0], ModelCases(load_catalog())
+    launch, cases = engine.asked[0], ModelCases(catalog)
     inputs = replace(launch.record.inputs, allow=("model-fails:vllm",))
     waived = replace(launch, record=replace(launch.record, inputs=inputs))
     findings = settle(waived, lambda launch: Trials.run(None, launch, None), cases).verdict(cases).findings

@@ -37,6 +37,12 @@ class Change(Model, frozen=True):
     around: str | None = None
 
 
+class Forking(Switch, frozen=True, kw_only=True):
+    """A switch under which the server can be a fork of a process that has made these `imports`."""
+
+    imports: tuple[str, ...]
+
+
 class Coverage(Model, frozen=True):
     """`cards` has the largest usual card of each architecture, the most used architecture first."""
 
@@ -44,6 +50,7 @@ class Coverage(Model, frozen=True):
     kinds: Positive | None = None
     """The most to try on one architecture."""
     switch: tuple[Switch, ...] = ()
+    fork: Forking | None = None
 
 
 class ModelList(Model, frozen=True):

@@ -33,6 +33,10 @@ def main(arguments: list[str]) -> int:
     except (OSError, ValueError, KeyError, TypeError) as error:
         print(f"{__doc__}\nCannot read the plan: {error}", file=sys.stderr)
         return 2
+    return run_plan(plan)
+
+
+def run_plan(plan: Plan) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     session = Session(plan.timeout, _print)
     archs = [target.arch for target in plan.targets]

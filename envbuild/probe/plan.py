@@ -124,6 +124,8 @@ class Plan:
     format: int = PLAN_FORMAT
     simulator: str | None = None
     """The folder of one that was built beforehand, which every check then runs on."""
+    imports: list[str] = field(default_factory=list)
+    """For `standby`: the modules to import beforehand. The server is then a fork of that process."""
 
     @classmethod
     def from_json(cls, raw: dict[str, Any]) -> Plan:

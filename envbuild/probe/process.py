@@ -14,12 +14,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 
+from envbuild.probe.fork import Fork
 from envbuild.probe.session import Failed, as_failure
 
 T = TypeVar("T")
 
 _LOG_BYTES = 200_000
 """Kept from each end of a log: a fall-back shows at its start, a crash at its end."""
+UNBUFFERED = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 ROOT = Path(__file__).resolve().parents[2]
 _TASK = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as p; p.task_main(*sys.argv[2:])"
 
@@ -30,17 +32,20 @@ class Process:
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         try:
-            self._child = subprocess.Popen(
-                command,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", **(env or {})},
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            self._child = self._start(command, env or {})
         except OSError as error:
             self._output.close()
             raise Failed(f"cannot run {command[0]}: {error.strerror}") from None
+
+    def _start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes] | Fork:
+        return subprocess.Popen(
+            command,
+            env={**os.environ, **UNBUFFERED, **env},
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
 
     def __enter__(self) -> Process:
         return self
@@ -69,7 +74,7 @@ class Process:
 
     def ending(self, who: str) -> Failed:
         """How the process ended, as a failure."""
-        code = self._child.returncode
+        code = self._child.wait()
         # A shell wrapper reports its child's signal as 128 and the number.
         number = -code if code < 0 else code - 128
         if number in set(signal.Signals):
@@ -77,6 +82,13 @@ class Process:
             how = f"ended by {name} ({signal.strsignal(number)})"
             return Failed(f"{who} was {how}", f"{self.log()}\n{how}", name)
         return Failed(f"{who} exited with code {code}{last_error(self.log())}", self.log())
+
+
+class Forked(Process):
+    """This process must have been started with `env`, since its imports have read it."""
+
+    def _start(self, command: Sequence[str], env: Mapping[str, str]) -> Fork:
+        return Fork(command, self._output.fileno())
 
 
 def last_error(log: str) -> str:

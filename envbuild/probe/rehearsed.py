@@ -44,14 +44,18 @@ def simulated(machine: Machine, built: str | None = None) -> Iterator[Simulator]
         yield simulator
 
 
+def server_env(target: Target, simulator: Simulator) -> dict[str, str]:
+    """The hub is not set offline, so that what the engine would fetch from it shows."""
+    return {**NO_TELEMETRY, **target.env, **simulator.env({**os.environ, **target.env})}
+
+
 def check_rehearsed(plan: Plan, serve: Serve, target: Target, session: Session) -> None:
     assert target.machine is not None
     started = time.monotonic()
     log, startup, stuck = "", None, False
     try:
         with simulated(target.machine, plan.simulator) as simulator:
-            # The hub is not set offline, so that what the engine would fetch from it shows.
-            env = {**NO_TELEMETRY, **target.env, **simulator.env({**os.environ, **target.env})}
+            env = server_env(target, simulator)
             with ExitStack() as cleanup:
                 if server := start_server(plan, serve, target, serve.model, env, session, cleanup):
                     stepping = Stepping(simulator.trace)

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from envbuild.probe.client import Broken, Client, CutOff, Refused, Unreachable
 from envbuild.probe.plan import Plan, Serve, Target
-from envbuild.probe.process import Process, last_error
+from envbuild.probe.process import Forked, Process, last_error
 from envbuild.probe.session import Failed, Session
 
 API_KEY_VARIABLES = ("ENVBUILD_API_KEY", "OPENAI_API_KEY")
@@ -140,7 +140,8 @@ def start_server(
 
     def launch() -> str:
         nonlocal server
-        server = OwnServer(cleanup.enter_context(Process(plan.command_for(target, model), env)), serve)
+        process = (Forked if plan.imports else Process)(plan.command_for(target, model), env)
+        server = OwnServer(cleanup.enter_context(process), serve)
         return f"started {plan.command[0]}"
 
     session.check("start", launch, [target.arch])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.engine import Switch
-from envbuild.matrix.model_list import ModelList
+from envbuild.matrix.model_list import Forking, ModelList
 from envbuild.models.description import ModelDescription
 from envbuild.models.fetch import local_model
 from envbuild.models.standin.cut import cut_config, describe_cut
@@ -29,6 +30,8 @@ from envbuild.trial.shipped import SIZE_ROLES
 
 _ROOM_MIB = 40 << 10
 """Beside twice the weights, for the cache and the activations."""
+_STEP_MIB = 128 << 10
+"""Most models then have one card, and so share a standby."""
 _MOST_READ_BYTES = 20 << 30
 _DUMMY_WEIGHTS = "the model had dummy weights"
 
@@ -40,28 +43,37 @@ class Economy(Struct, frozen=True):
     def run(
         self, launch: Launch, example: Example, driver: int, is_confirmed: Callable[[str], bool]
     ) -> Trial:
-        """The cut itself may stop an engine, so a stop counts only if the whole model meets it too.
+        """The cut or the fork may stop an engine, so a stop counts only if a whole start meets it too.
 
         `is_confirmed` tells whether it has, with that very sentence, on another architecture.
         """
         if example.listed.uncut:
             return self._start(launch, example.model, driver, [])
-        with _cut(example.model) as (model, how):
-            trial = self._start(launch, model, driver, [how], is_cut=True)
         is_quick = makes_weights(launch, self.trials.catalog) or (
             (example.model.weight_bytes or 0) <= _MOST_READ_BYTES
         )
+        fork = self.listing.engines[launch.record.engine].fork
+        if not (is_quick and fork and fork.holds(launch.record.version, launch.arch)):
+            fork = None
+        with _cut(example.model) as (model, how):
+            trial = self._start(launch, model, driver, [how], is_cut=True, fork=fork)
         if trial.result != "failed" or is_confirmed(trial.detail or "") or not is_quick:
             return trial
         whole = self._start(launch, example.model, driver, [])
         return replace(whole, seconds=trial.seconds + whole.seconds)
 
     def _start(
-        self, launch: Launch, model: ModelDescription, driver: int, limits: list[str], is_cut: bool = False
+        self,
+        launch: Launch,
+        model: ModelDescription,
+        driver: int,
+        limits: list[str],
+        is_cut: bool = False,
+        fork: Forking | None = None,
     ) -> Trial:
         record, options = launch.record, launch.options
-        switches = list(self._switches(launch, model, is_cut))
-        memory = 2 * ((model.weight_bytes or 0) >> 20) + _ROOM_MIB
+        switches = [*self._switches(launch, model, is_cut), *filter(None, [fork])]
+        memory = math.ceil((2 * ((model.weight_bytes or 0) >> 20) + _ROOM_MIB) / _STEP_MIB) * _STEP_MIB
         gpu = replace(launch.service.gpu, memory_mib=memory)
         kept = options.without(SIZE_ROLES, launch.without_parsers().chosen)
         small = replace(
@@ -71,7 +83,7 @@ class Economy(Struct, frozen=True):
             chosen=(*kept, *(word for switch in switches for word in switch.serve_args)),
             env={**{name: value for each in switches for name, value in each.env.items()}, **launch.env},
         )
-        trial = self.trials.run(small, driver)
+        trial = replace(self.trials, imports=fork.imports if fork else ()).run(small, driver)
         assert trial, "A set-up has a GPU."
         limits = [
             *(limits or [_DUMMY_WEIGHTS]),

@@ -105,14 +105,13 @@ class Planner:
     def set_ups(
         self, record: Record, query: Query, examples: Sequence[Example], kinds: int | None
     ) -> list[SetUp]:
-        """Kind by kind. Those that need other packages come last, since each such stack is installed anew."""
+        """Card by card. Those that need other packages come last, since each such stack is installed anew."""
         most = kinds or self.listing.engines[record.engine].kinds
         found: list[SetUp] = []
         for card in self.cards(record, query):
             wanted = self._wanted(record, card, examples)
             found += list(filter(None, (self._set_up(each, record, card) for each in wanted)))[:most]
-        rank = {each.kind: number for number, each in enumerate(examples)}
-        return sorted(found, key=lambda each: (each.additions, rank[each.example.kind]))
+        return sorted(found, key=lambda each: each.additions)
 
     def _wanted(self, record: Record, card: Gpu, examples: Sequence[Example]) -> Sequence[Example]:
         """Off the architecture's own ladder, a stack is only where `make` steps back to after a stop."""

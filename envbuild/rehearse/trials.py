@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,7 @@ from envbuild.trial.result import Trial, digest
 from envbuild.trial.run import TIME_LIMIT, Trials
 from envbuild.trial.settle import settle
 from envbuild.trial.shipped import as_trial, line_of
+from envbuild.trial.standby import Standby
 
 AGAIN = ("started", "failed", "inconclusive")
 _SCRATCH_PATH = re.compile(r"(?:/[^\s/'\"`]+)*/(?:site-packages|envbuild-(?:trial|cut|configs)-\w+)/")
@@ -103,9 +104,13 @@ def rehearse_trials(
     planner = Planner(catalog, listing, out / "matrices")
     records = planner.stacks(options.query, options.stacks)
     pending: list[Pending] = []
-    with tempfile.TemporaryDirectory(prefix="envbuild-configs-") as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="envbuild-configs-") as scratch,
+        tempfile.TemporaryDirectory(prefix="envbuild-standby-") as shared,
+        closing(Standby(Path(shared))) as standby,
+    ):
         examples, unread = read_examples(listing, options.models, options.configs, Path(scratch))
-        runner = _Runner(planner, options, out / "matrices", progress)
+        runner = _Runner(planner, options, out / "matrices", standby, progress)
         for record in records:
             left = runner.work(record, planner.set_ups(record, options.query, examples, options.kinds))
             pending += (Pending(record.name, each.gpu, each.example.listed.id) for each in left)
@@ -120,11 +125,14 @@ def rehearse_trials(
 
 
 class _Runner:
-    def __init__(self, planner: Planner, options: TrialOptions, matrices: Path, progress: Progress) -> None:
+    def __init__(
+        self, planner: Planner, options: TrialOptions, matrices: Path, standby: Standby, progress: Progress
+    ) -> None:
         self._planner, self._options, self._matrices, self._progress = planner, options, matrices, progress
         self._cases, self._catalog = planner.cases, planner.cases.catalog
         installing, limit = InstallOptions(sources=options.sources), options.timeout or TIME_LIMIT
-        self._economy = Economy(Trials(self._catalog, installing, SILENT, time_limit=limit), planner.listing)
+        trials = Trials(self._catalog, installing, SILENT, time_limit=limit, standby=standby)
+        self._economy = Economy(trials, planner.listing)
         self._amended: dict[tuple[str, tuple[str, ...]], Record] = {}
         self._done = 0
         self.faults: list[EnvbuildError] = []

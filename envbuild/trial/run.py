@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -42,6 +41,7 @@ from envbuild.trial.environment import cached_environment
 from envbuild.trial.parsers import parsing_for
 from envbuild.trial.reading import backends, figure
 from envbuild.trial.result import TRIAL_FORMAT, Proof, Trial, digest, name_of
+from envbuild.trial.standby import MERGED_TEXT, Standby
 from envbuild.trial.verdict import hosts_fault, verdict
 
 TIME_LIMIT = 1800.0
@@ -58,6 +58,7 @@ class _Start(Struct, frozen=True):
     data: TrialData
     parsing: Parsing | None
     time_limit: float
+    imports: Sequence[str]
 
     def plan(self, compile_jobs: int) -> Plan:
         launch = self.launch.with_files(self.dummy.model.on_host())
@@ -81,7 +82,8 @@ class _Start(Struct, frozen=True):
         folder = str(self.dummy.model.folder)
         serve = Serve(folder, runtime.port, runtime.health, None, True, list(self.dummy.media), trying)
         serve = dataclasses.replace(serve, task=self.dummy.whole.task, adapters=list(launch.adapter_names))
-        return Plan([target], [*runtime.command, *launch.model_args], self.time_limit, serve=serve)
+        command = [*runtime.command, *launch.model_args]
+        return Plan([target], command, self.time_limit, serve=serve, imports=list(self.imports))
 
     def basis(self) -> str:
         plan, files = self.plan(1).to_json(), []
@@ -109,6 +111,9 @@ class Trials(Struct, frozen=True):
     progress: Progress
     offline: bool = False
     time_limit: float = TIME_LIMIT
+    standby: Standby | None = None
+    imports: Sequence[str] = ()
+    """The modules that the `standby` imports, so that the server can be a fork of it."""
 
     def run(self, launch: Launch, driver: int | None) -> Trial | None:
         """By default under the stack's oldest driver. None for a CPU, where `verify` serves for real."""
@@ -136,7 +141,8 @@ class Trials(Struct, frozen=True):
             *switches_for(record, machine, self.catalog, occasions_of_input(service.served)),
             *data.engine.shortcuts(launch),
         ]
-        with tempfile.TemporaryDirectory(prefix="envbuild-trial-") as scratch:
+        parent = self.standby.folder if self.standby else None
+        with tempfile.TemporaryDirectory(prefix="envbuild-trial-", dir=parent) as scratch:
             try:
                 needs_weights = not any(switch.makes_weights for switch in switches)
                 folder, use = Path(scratch, "model"), service.served.use
@@ -148,11 +154,9 @@ class Trials(Struct, frozen=True):
             if launch.lacks_consent and (dummy.brings_code or launch.options.flag("trust")):
                 return replace(unsettled, detail="its own code runs only with --trust-remote-code.")
             parsing = parsing_for(launch, "tokenizer" in dummy.supplied, self.catalog)
-            return self._cached(
-                _Start(launch, machine, dummy, switches, data, parsing, self.time_limit),
-                unsettled,
-                Path(scratch),
-            )
+            imports = () if dummy.brings_code else self.imports
+            start = _Start(launch, machine, dummy, switches, data, parsing, self.time_limit, imports)
+            return self._cached(start, unsettled, Path(scratch))
 
     def _cached(self, start: _Start, unsettled: Trial, scratch: Path) -> Trial:
         basis = start.basis()
@@ -180,33 +184,27 @@ class Trials(Struct, frozen=True):
         return trial
 
     def _events(self, start: _Start, installed: Installed, scratch: Path) -> Iterator[Event]:
-        launch = start.launch
+        secrets = [secret.value for secret in start.launch.service.own.secrets]
+        sandbox, plan = self._sandbox(start, installed, scratch), start.plan(jobs_here())
+        if self.standby and plan.imports:
+            events = self.standby.events(plan, sandbox, installed.python)
+        else:
+            events = _in_new_process(plan, sandbox, installed.python, start.dummy.model.folders, scratch)
+        for event in events:
+            event = without_secrets(event, secrets)
+            announce(event, self.progress)
+            yield event
+
+    def _sandbox(self, start: _Start, installed: Installed, scratch: Path) -> Sandbox:
         # The model's own code must not change what later trials run.
-        runs_code = start.dummy.brings_code and not launch.lacks_consent
+        runs_code = start.dummy.brings_code and not start.launch.lacks_consent
         kept = scratch if runs_code else installed.folder.parent
         home = kept / "home"
         (home / ".cache/huggingface/hub").mkdir(parents=True, exist_ok=True)
-        program, plan = scratch / "program.py", scratch / "plan.json"
-        program.write_text(program_source(), encoding="utf-8")
-        plan.write_text(start.plan(jobs_here()).to_json(), "utf-8")
         toolkit = [installed.host_toolkit] if installed.host_toolkit else []
-        readable = [*environment_files(installed.folder), *toolkit, program, plan, *start.dummy.model.folders]
         variables = installed.environment({"PATH": os.defpath, "HOME": str(home), "USER": "envbuild"})
         variables["PYTHONPYCACHEPREFIX"] = str(home / "bytecode")
-        secrets = [secret.value for secret in launch.service.own.secrets]
-        stdio = {
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-            "encoding": "utf-8",
-            "errors": "replace",
-        }
-        with Sandbox(readable, [home], variables, home).start(
-            [installed.python, "-I", program, plan], **stdio
-        ) as process:
-            for event in filter(None, map(parse_event, process.stdout or ())):
-                event = without_secrets(event, secrets)
-                announce(event, self.progress)
-                yield event
+        return Sandbox([*environment_files(installed.folder), *toolkit], [home], variables, home)
 
     def _read(self, trial: Trial, start: _Start, ran: SimulatorRan, checks: Sequence[Checked]) -> Trial:
         result, detail = verdict(ran, checks, start.dummy, start.data.doubts)
@@ -235,3 +233,14 @@ class Trials(Struct, frozen=True):
             backends=backends(rehearsing(start.launch.record, self.catalog).backends, ran),
             limits=tuple(limits),
         )
+
+
+def _in_new_process(
+    plan: Plan, sandbox: Sandbox, python: Path, models: Sequence[Path], scratch: Path
+) -> Iterator[Event]:
+    program, file = scratch / "program.py", scratch / "plan.json"
+    program.write_text(program_source(), encoding="utf-8")
+    file.write_text(plan.to_json(), "utf-8")
+    sandbox = replace(sandbox, readable=[*sandbox.readable, program, file, *models])
+    with sandbox.start([python, "-I", program, file], **MERGED_TEXT) as process:
+        yield from filter(None, map(parse_event, process.stdout or ()))

@@ -46,7 +46,7 @@ def layers(launch):
 
 def test_each_kind_is_tried_once_in_the_lists_order_and_a_run_resumes(listing, engine):
     order = [
-        (model, gpu) for model in ("acme/dense", "acme/experts", "acme/half") for gpu in ("sm_90", "sm_80")
+        (model, gpu) for gpu in ("sm_90", "sm_80") for model in ("acme/dense", "acme/experts", "acme/half")
     ]
     assert [(each.model, each.gpu) for each in listing.rehearse(only_list=True).pending] == order
     assert not engine.asked
@@ -67,6 +67,18 @@ def test_a_stop_counts_only_if_the_whole_model_meets_it(listing, engine):
     listing.rehearse(**ONE)
     assert [layers(launch) > 1 for launch in engine.asked] == [False, True]
     assert [each.result for each in stored(listing)] == ["started"]
+
+
+def test_a_forks_stop_counts_only_if_a_new_process_meets_it(listing, engine):
+    with (listing.overlay / "kinds.toml").open("a") as file:
+        file.write('engines.vllm.fork = { imports = ["vllm"], env = { HOW = "fork" }, reason = "it forked" }')
+    engine.stops = lambda launch, driver: (
+        "KeyError: 7" if launch.env.get("HOW") and launch.arch.major == 8 else None
+    )
+    listing.rehearse(models=["acme/dense"])
+    assert engine.imports == [("vllm",), ("vllm",), ()]
+    said = {each.gpu: (each.result, "it forked" in " ".join(each.limits)) for each in stored(listing)}
+    assert said == {"sm_90": ("started", True), "sm_80": ("started", False)}
 
 
 def test_a_stop_is_confirmed_once_and_has_no_path_of_this_machine(listing, engine):

@@ -25,9 +25,10 @@ changes.half.keys = { torch_dtype = "float16" }
 
 def script_engine(monkeypatch):
     """`stops` gives the sentence for a launch and a driver, or None to start. `asked` has each launch."""
-    engine = SimpleNamespace(asked=[], result="failed", stops=lambda launch, driver: None)
+    engine = SimpleNamespace(asked=[], imports=[], result="failed", stops=lambda launch, driver: None)
 
-    def run(_, launch, driver):
+    def run(trials, launch, driver):
+        engine.imports.append(trials.imports)
         engine.asked.append(launch)
         where = {"model": "m", "stack": launch.record.name, "card": "H100", "gpus": launch.gpus}
         if sentence := engine.stops(launch, driver):

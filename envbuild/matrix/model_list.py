@@ -37,10 +37,16 @@ class Change(Model, frozen=True):
     around: str | None = None
 
 
-class Forking(Switch, frozen=True, kw_only=True):
-    """A switch under which the server can be a fork of a process that has made these `imports`."""
+class Saving(Switch, frozen=True, kw_only=True):
+    """A switch that saves time. One for a `cut-model` is left out of the start that confirms a stop."""
 
-    imports: tuple[str, ...]
+    imports: tuple[str, ...] = ()
+    """The server is a fork of a process that has imported these."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.when not in (None, "cut-model") or (self.imports and not self.when):
+            raise ValueError('`when` can only be "cut-model" here, and `imports` needs it')
 
 
 class Coverage(Model, frozen=True):
@@ -49,8 +55,7 @@ class Coverage(Model, frozen=True):
     cards: tuple[str, ...]
     kinds: Positive | None = None
     """The most to try on one architecture."""
-    switch: tuple[Switch, ...] = ()
-    fork: Forking | None = None
+    switch: tuple[Saving, ...] = ()
 
 
 class ModelList(Model, frozen=True):

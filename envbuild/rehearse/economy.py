@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envbuild.catalog.engine import Switch
-from envbuild.matrix.model_list import Forking, ModelList
+from envbuild.matrix.model_list import ModelList, Saving
 from envbuild.models.description import ModelDescription
 from envbuild.models.fetch import local_model
 from envbuild.models.standin.cut import cut_config, describe_cut
@@ -43,36 +43,28 @@ class Economy(Struct, frozen=True):
     def run(
         self, launch: Launch, example: Example, driver: int, is_confirmed: Callable[[str], bool]
     ) -> Trial:
-        """The cut or the fork may stop an engine, so a stop counts only if a whole start meets it too.
+        """The cut and its switches may stop an engine, so a stop counts only if the whole model meets it too.
 
         `is_confirmed` tells whether it has, with that very sentence, on another architecture.
         """
         if example.listed.uncut:
             return self._start(launch, example.model, driver, [])
+        with _cut(example.model) as (model, how):
+            trial = self._start(launch, model, driver, [how], is_cut=True)
         is_quick = makes_weights(launch, self.trials.catalog) or (
             (example.model.weight_bytes or 0) <= _MOST_READ_BYTES
         )
-        fork = self.listing.engines[launch.record.engine].fork
-        if not (is_quick and fork and fork.holds(launch.record.version, launch.arch)):
-            fork = None
-        with _cut(example.model) as (model, how):
-            trial = self._start(launch, model, driver, [how], is_cut=True, fork=fork)
         if trial.result != "failed" or is_confirmed(trial.detail or "") or not is_quick:
             return trial
         whole = self._start(launch, example.model, driver, [])
         return replace(whole, seconds=trial.seconds + whole.seconds)
 
     def _start(
-        self,
-        launch: Launch,
-        model: ModelDescription,
-        driver: int,
-        limits: list[str],
-        is_cut: bool = False,
-        fork: Forking | None = None,
+        self, launch: Launch, model: ModelDescription, driver: int, limits: list[str], is_cut: bool = False
     ) -> Trial:
         record, options = launch.record, launch.options
-        switches = [*self._switches(launch, model, is_cut), *filter(None, [fork])]
+        switches = list(self._switches(launch, model, is_cut))
+        imports = tuple(name for each in switches if isinstance(each, Saving) for name in each.imports)
         memory = math.ceil((2 * ((model.weight_bytes or 0) >> 20) + _ROOM_MIB) / _STEP_MIB) * _STEP_MIB
         gpu = replace(launch.service.gpu, memory_mib=memory)
         kept = options.without(SIZE_ROLES, launch.without_parsers().chosen)
@@ -83,7 +75,7 @@ class Economy(Struct, frozen=True):
             chosen=(*kept, *(word for switch in switches for word in switch.serve_args)),
             env={**{name: value for each in switches for name, value in each.env.items()}, **launch.env},
         )
-        trial = replace(self.trials, imports=fork.imports if fork else ()).run(small, driver)
+        trial = replace(self.trials, imports=imports).run(small, driver)
         assert trial, "A set-up has a GPU."
         limits = [
             *(limits or [_DUMMY_WEIGHTS]),
@@ -103,8 +95,9 @@ class Economy(Struct, frozen=True):
         of_cuts = (
             each for each in rehearsing(record, self.trials.catalog).switch if each.when == "cut-model"
         )
-        switches = [*self.listing.engines[record.engine].switch, *(of_cuts if is_cut else ())]
-        yield from (switch for switch in switches if switch.holds(record.version, launch.arch))
+        for switch in (*self.listing.engines[record.engine].switch, *of_cuts):
+            if switch.holds(record.version, launch.arch) and (is_cut or not switch.when):
+                yield switch
 
     def _not_of_the_kind(self, sentence: str, engine: str) -> str | None:
         offers = load_trial_data(engine, self.trials.catalog).engine.offer

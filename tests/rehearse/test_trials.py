@@ -22,6 +22,13 @@ from tests.support.toy import in_process
 from tests.support.tried import Listing, script_engine
 
 BACKEND = "ValueError: Selected backend X is not valid for this configuration."
+FORKING = """
+[[engines.vllm.switch]]
+when = "cut-model"
+imports = ["vllm"]
+env.HOW = "fork"
+reason = "it forked"
+"""
 ONE = {"gpus": ["H100"], "models": ["acme/dense"]}
 
 
@@ -71,7 +78,7 @@ def test_a_stop_counts_only_if_the_whole_model_meets_it(listing, engine):
 
 def test_a_forks_stop_counts_only_if_a_new_process_meets_it(listing, engine):
     with (listing.overlay / "kinds.toml").open("a") as file:
-        file.write('engines.vllm.fork = { imports = ["vllm"], env = { HOW = "fork" }, reason = "it forked" }')
+        file.write(FORKING)
     engine.stops = lambda launch, driver: (
         "KeyError: 7" if launch.env.get("HOW") and launch.arch.major == 8 else None
     )

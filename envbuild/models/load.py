@@ -42,6 +42,11 @@ _MODALITY_KEYS: dict[Modality, str] = {
     "video": r"video_token_(id|index)",
     "audio": r"audio_config|audio_processor|audio_token_(id|index)|num_mel_bins",
 }
+_ENCODER_KEYS: dict[Modality, str] = {
+    "image": "vision_config",
+    "video": "vision_config",
+    "audio": "audio_config",
+}
 
 
 def load_model(model: ModelRef, offline: bool = False, use: Use = AS_IT_IS) -> ModelDescription:
@@ -190,9 +195,11 @@ def _tables(config: Config) -> tuple[Config, ...]:
 
 
 def _modalities(config: Config) -> tuple[Modality, ...]:
+    """A family's configs all have its tokens' ids. A member that lacks an encoder sets that to null."""
     keys = [key for table in _tables(config) for key, value in table.values.items() if value is not None]
+    nulls = {key for table in _tables(config) for key in table.values} - set(keys)
     found = (m for m, pattern in _MODALITY_KEYS.items() if any(re.fullmatch(pattern, key) for key in keys))
-    return ("text", *found)
+    return ("text", *(each for each in found if _ENCODER_KEYS[each] not in nulls))
 
 
 def _json(source: Source, file: str) -> object:

@@ -112,6 +112,19 @@ def test_the_dimensions_give_the_parameters_that_transformers_builds(values, par
     assert family(**values).weight_bytes / 2 == pytest.approx(parameters, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("encoders", "inputs"),
+    [
+        ({}, ("text", "image", "video", "audio")),
+        ({"vision_config": {}, "audio_config": None}, ("text", "image", "video")),
+        ({"vision_config": None, "audio_config": {}}, ("text", "audio")),
+    ],
+)
+def test_a_null_encoder_outweighs_the_familys_tokens(encoders, inputs):
+    tokens = {"image_token_id": 1, "video_token_id": 2, "audio_token_id": 3}
+    assert family(**GEMMA_4, **tokens, **encoders).modalities == inputs
+
+
 def test_layers_that_cache_in_their_own_way():
     sliding, full = 2 * 4 * 256 * 2, 2 * 4 * 512 * 2
     assert family(**GEMMA_4).shape.kv_bytes(1000) == 25 * 512 * sliding + 5 * 1000 * full

@@ -173,6 +173,16 @@ def test_a_new_simulator_makes_trials_stale(listing, engine, monkeypatch):
     assert listing.make().model.trial is None and listing.rehearse(**ONE, only_list=True).pending
 
 
+def test_a_model_that_has_changed_its_kind_keeps_only_its_new_trial(listing, engine):
+    listing.rehearse(**ONE)
+    (old,) = stored(listing)
+    config = json.loads((listing.dense / "config.json").read_text())
+    (listing.dense / "config.json").write_text(json.dumps(config | {"head_dim": 80}))
+    listing.rehearse(**ONE)
+    (new,) = stored(listing)
+    assert new.kind != old.kind
+
+
 def test_refresh_notices_and_drops_stale_trials(listing, engine, tmp_path):
     listing.rehearse(**ONE)
     (good,), out = stored(listing), tmp_path / "checkout"

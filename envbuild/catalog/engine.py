@@ -131,7 +131,7 @@ class Switch(Ranged, frozen=True, kw_only=True):
 
     def describe(self) -> str:
         words = [*(f"{name}={value}" for name, value in self.env.items()), *self.serve_args]
-        return f"started with {' '.join(words)}: {self.reason}"
+        return f"started with {' '.join(words)}: {self.reason}" if words else self.reason
 
 
 class SteeringKernel(Ranged, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import importlib
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -36,16 +37,36 @@ def main(arguments: list[str]) -> int:
 
 def stand_by(simulator: str, *modules: str) -> None:
     for name in modules:
-        # A release may lack the module. If the server needs one that fails, it meets that failure itself.
-        with suppress(Exception):
-            importlib.import_module(name)
+        _import(name)
         _count_cards_without_the_driver()
+    _hand_down([name for name in modules if name.startswith(f"{__package__}.")])
     gc.freeze()  # Or each fork would walk through all that has been imported, and so copy it.
     trace = Simulator(Path(simulator)).trace
     of_imports = trace.read_bytes()
     for line in sys.stdin:
         trace.write_bytes(of_imports)
         run_plan(replace(_read(line.rstrip("\n")), simulator=simulator))
+
+
+def _import(name: str) -> None:
+    """A release may lack the module. If the server needs one that fails, it meets that failure itself."""
+    with suppress(Exception):
+        importlib.import_module(name)
+
+
+def _hand_down(modules: list[str]) -> None:
+    """A worker that the engine spawns is no fork. It unpickles this dictionary, and so imports them too."""
+    vars(multiprocessing.current_process())["_config"]["imports"] = _Imported(modules)
+
+
+class _Imported:
+    def __init__(self, modules: list[str]) -> None:
+        self._modules = modules
+        for name in modules:
+            _import(name)
+
+    def __reduce__(self) -> tuple[type[_Imported], tuple[list[str]]]:
+        return _Imported, (self._modules,)
 
 
 def _count_cards_without_the_driver() -> None:

@@ -17,13 +17,15 @@ from tests.support.serving import FAKE_SERVER
 pytestmark = [pytest.mark.index, pytest.mark.skipif(bool(refusal()), reason="needs user namespaces")]
 
 HEAVY = """
-import os, pathlib
+import os, pathlib, sys
 with open(pathlib.Path.home() / "imports", "a") as file:
     print(os.environ.get("WHO"), file=file)
 seen = []
+def tell_imports():
+    print("worker has:", *sorted({"envbuild.probe.program", "colorsys"} & sys.modules.keys()))
 """
 SERVER = """
-import ctypes, os, runpy, signal, sys, heavy
+import ctypes, multiprocessing, os, runpy, signal, sys, heavy
 heavy.seen.append(sys.argv[1])
 print("seen:", *heavy.seen)
 if sys.argv[1] == "at-a-limit":
@@ -36,6 +38,11 @@ if sys.argv[1] == "crashes":
     signal.raise_signal(signal.SIGSEGV)
 if sys.argv[1] == "takes-all-down":
     os.kill(os.getppid(), signal.SIGKILL)
+if sys.argv[1] == "spawns":
+    del sys.modules["__main__"].__file__
+    worker = multiprocessing.get_context("spawn").Process(target=heavy.tell_imports)
+    worker.start()
+    worker.join()
 runpy.run_module("fake_server", run_name="__main__")
 """
 
@@ -65,10 +72,10 @@ def start(environment, machine, tmp_path, monkeypatch):
     variables = {"PATH": f"{environment}/bin:{os.defpath}", "HOME": str(home)}
     sandbox = Sandbox(environment_files(environment), [home], variables)
 
-    def run(word, command=("tiny",), who="first"):
+    def run(word, command=("tiny",), who="first", imports=("gone", "heavy")):
         target = Target("sm_90", [], {"FAULT": "no-stop", "WHO": who}, machine=machine("H100", 595))
         serve = Serve(str(shared), 8000, "/health", simulated=True, trying=Trying())
-        plan = Plan([target], [*command, word, "--port", "8000"], 60, serve=serve, imports=["gone", "heavy"])
+        plan = Plan([target], [*command, word, "--port", "8000"], 60, serve=serve, imports=list(imports))
         events = list(standby.events(plan, sandbox, environment / "bin/python"))
         stops = (each for each in events if isinstance(each, Checked) and each.status == "failed")
         return next(stops, None), next((each for each in events if isinstance(each, SimulatorRan)), None)
@@ -94,3 +101,8 @@ def test_other_variables_or_a_death_bring_a_new_process(start, tmp_path):
         True,
     ]
     assert (tmp_path / "home/imports").read_text().split() == ["first", "first", "second"]
+
+
+def test_a_worker_that_is_no_fork_imports_our_modules_and_no_others(start):
+    _, ran = start("spawns", imports=["colorsys", "envbuild.probe.program"])
+    assert "worker has: envbuild.probe.program" in ran.log.splitlines()

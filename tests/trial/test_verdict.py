@@ -71,6 +71,7 @@ def test_a_refused_launch_fails_even_if_the_server_answers(judge):
         (traceback("ValueError: the scale is NaN"), {}, "compute nothing"),
         (traceback("AssertionError", code="assert layer.scale > 0.0"), {}, "were dummies"),
         (traceback("AssertionError", code="assert (first == second).all()"), {}, "were dummies"),
+        (traceback("RuntimeError: Kernel requires memory, but no allocator was set."), {}, "torch.compile"),
         (traceback("ValueError: no vocabulary"), {"hosts": ["files.example"]}, "files.example"),
         (
             traceback("TypeError: no size", "engine/processing.py"),

@@ -59,11 +59,12 @@ _TRAITS = (
     "saved-modules",
     "adapter-bias",
     "mislabelled-tokenizer",
+    "quantized-cache",
 )
 """The words by which an entry picks models.
 
 A `generative` architecture writes text. A `mislabelled-tokenizer` is byte-level and labelled as Llama's.
-`mixed` weights have a format for each layer.
+`mixed` weights have a format for each layer. A checkpoint with a `quantized-cache` asks for one.
 """
 
 

@@ -260,6 +260,8 @@ class ModelDescription(Struct, frozen=True):
             found |= {"quantized", self.quantization.scheme, *self.quantization.packing}
         else:
             found.add("unquantized")
+        if "cache" in self.quantization_settings:
+            found.add("quantized-cache")
         if self.has_mislabelled_tokenizer:
             found.add("mislabelled-tokenizer")
         if shape := self.shape:

@@ -23,6 +23,7 @@ _FEATURE_KEYS = (
 """Each turns on code of its own, whatever its size. In a list, each name does."""
 _UNNAMED_TRAITS = {
     *("text", "generate", "generative", "dense", "quantized", "unquantized", "mislabelled-tokenizer"),
+    "quantized-cache",  # It is among the settings of the quantisation.
 }
 
 

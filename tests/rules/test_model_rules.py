@@ -181,6 +181,25 @@ def test_extras_compilers_and_downloads(judged):
     assert "no-compiler" not in judged(linear, "vllm 0.19.1")
 
 
+@pytest.mark.parametrize(
+    ("gpu", "instead"),
+    [
+        ("A100", "--kv-cache-dtype bfloat16"),
+        ("L40S", "--attention-backend TRITON_ATTN"),
+        ("RTX 5090", "--attention-backend TRITON_ATTN"),
+        ("H100", None),
+    ],
+)
+def test_a_checkpoints_fp8_cache_is_kept_from_flashinfer_where_there_is_no_nvcc(judged, gpu, instead):
+    def said(has_nvcc, **cache):
+        table = {"quant_method": "modelopt", "quant_algo": "NVFP4", **cache}
+        return judged(described(DENSE, quantization_config=table), "vllm 0.19.1", gpu=gpu, has_nvcc=has_nvcc)
+
+    found = said(False, kv_cache_quant_algo="FP8")
+    assert instead in found if instead else "FP8 cache" not in found
+    assert "FP8 cache" not in said(False) + said(True, kv_cache_quant_algo="FP8")
+
+
 def test_what_own_code_imports_counts_only_where_it_runs(judged, case, tmp_path):
     files = {
         "configuration_internvl_chat.py": "import os, strange\nfrom transformers.utils import Unheard\n",

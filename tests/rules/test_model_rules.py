@@ -184,7 +184,7 @@ def test_extras_compilers_and_downloads(judged):
 @pytest.mark.parametrize(
     ("gpu", "instead"),
     [
-        ("A100", "--kv-cache-dtype bfloat16"),
+        ("A100", "FP8 cache with nvcc, and there is none. Use a stack that has nvcc."),
         ("L40S", "--attention-backend TRITON_ATTN"),
         ("RTX 5090", "--attention-backend TRITON_ATTN"),
         ("H100", None),

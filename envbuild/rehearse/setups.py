@@ -113,6 +113,18 @@ class Planner:
             found += list(filter(None, (self._set_up(each, record, card) for each in wanted)))[:most]
         return sorted(found, key=lambda each: each.additions)
 
+    def overruled(self, record: Record, query: Query, examples: Sequence[Example]) -> list[Tried]:
+        """The stored starts of set-ups that the rules have since come to refuse."""
+        cards = {str(card.arch): card for card in self.cards(record, query)}
+        listed = {each.listed.id: each for each in examples}
+        return [
+            each
+            for each in self.current(record)
+            if each.model in listed
+            and each.gpu in cards
+            and not self._set_up(listed[each.model], record, cards[each.gpu])
+        ]
+
     def _wanted(self, record: Record, card: Gpu, examples: Sequence[Example]) -> Sequence[Example]:
         """Off the architecture's own ladder, a stack is only where `make` steps back to after a stop."""
         ladders = self._view.matrix.ladders(record.engine, record.platform)

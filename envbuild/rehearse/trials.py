@@ -112,6 +112,8 @@ def rehearse_trials(
         examples, unread = read_examples(listing, options.models, options.configs, Path(scratch))
         runner = _Runner(planner, options, out / "matrices", standby, progress)
         for record in records:
+            if not options.only_list and (void := planner.overruled(record, options.query, examples)):
+                change_tried(tried_path(out / "matrices", record.name), dropped=void)
             left = runner.work(record, planner.set_ups(record, options.query, examples, options.kinds))
             pending += (Pending(record.name, each.gpu, each.example.listed.id) for each in left)
     standing = []

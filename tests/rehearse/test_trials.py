@@ -183,6 +183,16 @@ def test_a_model_that_has_changed_its_kind_keeps_only_its_new_trial(listing, eng
     assert new.kind != old.kind
 
 
+def test_a_run_drops_the_trial_of_what_make_has_come_to_refuse_and_no_other(listing, engine):
+    listing.rehearse(models=["acme/dense", "acme/experts"])
+    config = json.loads((listing.dense / "config.json").read_text())
+    (listing.dense / "config.json").write_text(json.dumps(config | {"architectures": ["UnheardForCausalLM"]}))
+    listing.rehearse(**ONE, only_list=True)
+    before = {(each.model, each.gpu) for each in stored(listing)}
+    listing.rehearse(**ONE)
+    assert before - {(each.model, each.gpu) for each in stored(listing)} == {("acme/dense", "sm_90")}
+
+
 def test_refresh_notices_and_drops_stale_trials(listing, engine, tmp_path):
     listing.rehearse(**ONE)
     (good,), out = stored(listing), tmp_path / "checkout"

@@ -74,6 +74,11 @@ def test_whole_experts_get_a_kernel_that_needs_no_compiler(cases):
     assert "--moe-backend" not in start(cases, NARROW_EXPERTS, VLLM, "4x H100")[0].flags
 
 
+def test_plain_experts_on_sm_120_do_not_wait_for_nvcc(cases):
+    assert value(start(cases, MOE, "vllm 0.35.0", "RTX PRO 6000")[0], "--moe-backend") == "triton"
+    assert "--moe-backend" not in start(cases, MOE, VLLM, "RTX PRO 6000")[0].flags
+
+
 def test_the_cards_that_nvidia_smi_shows_are_in_one_machine(cases, tmp_path, monkeypatch):
     smi = tmp_path / "nvidia-smi"
     smi.write_text("#!/bin/sh\n" + "echo 'NVIDIA H100 80GB HBM3, 580.65.06, 9.0, 81559 MiB'\n" * 16)

@@ -75,7 +75,7 @@ def test_whole_experts_get_a_kernel_that_needs_no_compiler(cases):
 
 
 def test_plain_experts_on_sm_120_do_not_wait_for_nvcc(cases):
-    assert value(start(cases, MOE, "vllm 0.35.0", "RTX PRO 6000")[0], "--moe-backend") == "triton"
+    assert "--moe-backend triton" in " ".join(start(cases, MOE, "vllm 0.35.0", "RTX PRO 6000")[0].flags)
     assert "--moe-backend" not in start(cases, MOE, VLLM, "RTX PRO 6000")[0].flags
 
 

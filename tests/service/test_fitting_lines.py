@@ -85,7 +85,11 @@ def test_the_attention_back_end_suits_the_model(cases, model, release, of_stack,
 
 def test_int8_activations_avoid_cutlass_only_on_blackwell(cases):
     model = quantized(eight_bits("int"))
-    assert "CutlassInt8" in planned(cases, model, "vllm 0.19.1", "RTX 5090").env["VLLM_DISABLED_KERNELS"]
+    for version, name in (
+        ("0.19.1", "CutlassInt8ScaledMMLinearKernel"),
+        ("0.36.0", "CutlassInt8LinearKernel"),
+    ):
+        assert name in planned(cases, model, f"vllm {version}", "RTX 5090").env["VLLM_DISABLED_KERNELS"]
     assert not planned(cases, model, "vllm 0.19.1", "H100").env
 
 

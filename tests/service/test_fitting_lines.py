@@ -144,6 +144,14 @@ def test_the_share_follows_the_release(cases):
     assert sizes[0] + GIB < sizes[1] < sizes[2] - 6 * GIB
 
 
+@pytest.mark.parametrize(("model", "backend"), [("DeepSeek-V3", "triton"), ("gpt-oss-20b", "marlin")])
+def test_quantised_experts_on_sm_100_do_without_a_missing_nvcc(cases, model, backend):
+    def line(has_nvcc):
+        return " ".join(planned(cases, described(model), "vllm 0.19.1", "8x B200", has_nvcc=has_nvcc).flags)
+
+    assert f"--moe-backend {backend}" in line(False) and "--moe-backend" not in line(True)
+
+
 def test_the_engine_chooses_a_context_that_is_in_doubt(cases):
     def context(model, release, card):
         return value(planned(cases, model, release, card), "context")

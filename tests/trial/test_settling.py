@@ -5,6 +5,8 @@ import yaml
 from msgspec.structs import replace
 
 from envbuild import api
+from envbuild.image.venv.run import InstallOptions
+from envbuild.progress import SILENT
 from envbuild.service.cases import ModelCases
 from envbuild.trial.data import load_trial_data
 from envbuild.trial.result import FOLDER
@@ -94,7 +96,8 @@ def test_a_waived_stop_is_still_told(make, engine, catalog):
     launch, cases = engine.asked[0], ModelCases(catalog)
     inputs = replace(launch.record.inputs, allow=("model-fails:vllm",))
     waived = replace(launch, record=replace(launch.record, inputs=inputs))
-    findings = settle(waived, lambda launch: Trials.run(None, launch, None), cases).verdict(cases).findings
+    trials = Trials(catalog, InstallOptions(), SILENT)
+    findings = settle(waived, lambda launch: trials.run(launch, None), cases).verdict(cases).findings
     assert [f.severity for f in findings if "RuntimeError: no." in f.message] == ["warning"]
 
 

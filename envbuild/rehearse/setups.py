@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from msgspec import Struct
@@ -113,17 +114,14 @@ class Planner:
             found += list(filter(None, (self._set_up(each, record, card) for each in wanted)))[:most]
         return sorted(found, key=lambda each: each.additions)
 
-    def overruled(self, record: Record, query: Query, examples: Sequence[Example]) -> list[Tried]:
-        """The stored starts of set-ups that the rules have since come to refuse."""
-        cards = {str(card.arch): card for card in self.cards(record, query)}
-        listed = {each.listed.id: each for each in examples}
-        return [
-            each
-            for each in self.current(record)
-            if each.model in listed
-            and each.gpu in cards
-            and not self._set_up(listed[each.model], record, cards[each.gpu])
-        ]
+    def outdated(self, record: Record, query: Query, examples: Sequence[Example]) -> list[Tried]:
+        """The stored starts of models that have since changed their kind, or that the rules now refuse."""
+        stored, found = self.current(record), list[Tried]()
+        for card, example in product(self.cards(record, query), examples):
+            own = [each for each in stored if (each.model, each.gpu) == (example.listed.id, str(card.arch))]
+            is_accepted = bool(own and self._set_up(example, record, card))
+            found += (each for each in own if not is_accepted or each.kind != example.kind)
+        return found
 
     def _wanted(self, record: Record, card: Gpu, examples: Sequence[Example]) -> Sequence[Example]:
         """Off the architecture's own ladder, a stack is only where `make` steps back to after a stop."""

@@ -23,7 +23,7 @@ from envbuild.make.run import MakeOptions, make
 from envbuild.matrix.evidence import plain_name
 from envbuild.matrix.model_list import load_model_list
 from envbuild.matrix.query import Query
-from envbuild.matrix.tried import Tried, change_tried, outcomes, read_tried, setup_of, tried_path
+from envbuild.matrix.tried import Tried, change_tried, outcomes, setup_of, tried_path
 from envbuild.paths import cache_root
 from envbuild.progress import SILENT, Progress
 from envbuild.rehearse.configs import Unread, read_examples
@@ -112,7 +112,7 @@ def rehearse_trials(
         examples, unread = read_examples(listing, options.models, options.configs, Path(scratch))
         runner = _Runner(planner, options, out / "matrices", standby, progress)
         for record in records:
-            if not options.only_list and (void := planner.overruled(record, options.query, examples)):
+            if not options.only_list and (void := planner.outdated(record, options.query, examples)):
                 change_tried(tried_path(out / "matrices", record.name), dropped=void)
             left = runner.work(record, planner.set_ups(record, options.query, examples, options.kinds))
             pending += (Pending(record.name, each.gpu, each.example.listed.id) for each in left)
@@ -184,9 +184,7 @@ class _Runner:
             self._progress.say(f"  skipped, since make refuses it: {refusal.message}")
             return
         starts = self._starts(set_up, record, stored, may_run=True)
-        path, example = tried_path(self._matrices, set_up.record.name), set_up.example
-        own = (each for each in read_tried(path) if (each.model, each.gpu) == (example.listed.id, set_up.gpu))
-        change_tried(path, starts, dropped=[each for each in own if each.kind != example.kind])
+        change_tried(tried_path(self._matrices, set_up.record.name), starts)
         self._done += 1
 
     def _starts(self, set_up: SetUp, record: Record, stored: Sequence[Tried], may_run: bool) -> list[Tried]:

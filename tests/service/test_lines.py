@@ -1,6 +1,7 @@
 """The lines that a person pastes into a shell."""
 
 import csv
+import json
 import shlex
 from pathlib import Path
 
@@ -53,3 +54,14 @@ def test_no_secret_is_printed(tmp_path):
     done = envbuild("make", "--gpu", "H100", "--model", folder, *own, "--json", "--out", tmp_path)
     assert key not in done.stdout and password not in done.stdout
     assert " -e DB_PASS -e A=1 " in done.json["model"]["docker_run"]
+
+
+def test_sglang_is_told_to_take_images_where_it_would_start_a_text_model(tmp_path):
+    def flags(**changes):
+        folder = model_folder(tmp_path / str(len(changes)), "Qwen2.5-VL-7B-Instruct")
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | changes))
+        return api.make(["H100"], engine="sglang", model=folder, write=False).model.launch.flags
+
+    gemma = flags(model_type="gemma3", architectures=["Gemma3ForConditionalGeneration"])
+    assert "--enable-multimodal" in gemma and "--enable-multimodal" not in flags()

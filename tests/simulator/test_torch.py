@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import uv
 
+from envbuild.paths import shipped_root
 from envbuild.simulator.build import build
 from envbuild.simulator.trace import read_trace
 from tests.simulator.conftest import STRICT
@@ -50,7 +51,8 @@ def there(machine, tmp_path_factory):
     script = simulator.folder / "script.py"
 
     def run(text):
-        script.write_text(f"import site\nsite.addsitedir({str(site)!r})\n{text}")
+        paths = f"site.addsitedir({str(site)!r})\nsite.addsitedir({str(shipped_root())!r})"
+        script.write_text(f"import site\n{paths}\n{text}")
         simulator.trace.unlink(missing_ok=True)
         env = {**os.environ, **simulator.env({**os.environ, "PYTHONPATH": str(site)})}
         output = subprocess.check_output([sys.executable, "-S", script], env=env, text=True, timeout=900)
@@ -94,3 +96,30 @@ def test_a_kernel_in_cute_dsl_is_compiled_and_launched(there):
     _, trace = there(CUTE)
     assert any("greet" in kernel for entry in trace.launched for kernel in entry.kernels)
     assert trace.limits == []
+
+
+def test_a_worker_that_should_be_spawned_is_a_fork_and_still_has_its_gpu(there):
+    output, _ = there("""
+import envbuild.probe.unspawned, multiprocessing, torch
+a = torch.tensor([3, 1, 2], device="cuda")
+multiprocessing.set_start_method("spawn", force=True)
+worker = multiprocessing.Process(target=lambda: print((a + torch.ones_like(a)).tolist()))
+worker.start()
+worker.join()
+""")
+    assert output == "[4, 2, 3]\n"
+
+
+def test_cuda_bindings_tells_whether_a_stream_is_being_captured(there):
+    output, trace = there("""
+import envbuild.probe.capturing, torch
+from cuda.bindings import runtime
+say = lambda: print(*(each.name for each in runtime.cudaStreamGetCaptureInfo(stream.cuda_stream)[:2]))
+stream, a = torch.cuda.Stream(), torch.ones(3, device="cuda")
+with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+    a + 1
+    say()
+say()
+""")
+    assert output.split()[1::2] == ["cudaStreamCaptureStatusActive", "cudaStreamCaptureStatusNone"]
+    assert output.split()[::2] == ["cudaSuccess"] * 2 and trace.limits == []

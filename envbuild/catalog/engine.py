@@ -13,7 +13,7 @@ from envbuild.hardware.gpu import check_patterns
 Name = Annotated[str, Meta(pattern=r"\A[a-z0-9][a-z0-9._-]*\Z")]
 Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 Compiler = Literal["c", "nvcc"]
-Occasion = Literal["own-model", "cut-model", "several-gpus", "audio"]
+Occasion = Literal["own-model", "cut-model", "several-gpus", "image", "audio"]
 Figure = Literal["weights", "cache", "cached_tokens"]
 
 

@@ -16,6 +16,7 @@ from envbuild.simulator.machine import HostKernel, Machine
 from envbuild.stack.record import Record
 from envbuild.stack.serves import through_compat
 
+_MEDIA: tuple[Occasion, ...] = ("image", "audio")
 _WITHOUT_CUDNN = Switch(
     env={"ENVBUILD_WITHOUT_CUDNN": "1"},
     reason="cuDNN cannot be simulated, so the audio encoder's convolutions took torch's own kernels",
@@ -45,7 +46,7 @@ def occasions_of(dummy: Dummy | None) -> list[Occasion]:
 
 
 def occasions_of_input(model: ModelDescription) -> list[Occasion]:
-    return ["audio"] if "audio" in model.modalities else []
+    return [kind for kind in _MEDIA if kind in model.modalities]
 
 
 def gpus_to_simulate(archs: Sequence[str], asked: Sequence[str], catalog: Catalog) -> dict[str, Gpu]:

@@ -16,7 +16,7 @@ from envbuild.models.standin.cut import cut_config, is_quick_whole
 from envbuild.models.standin.folder import write_dummy
 from envbuild.probe.events import SimulatorRan
 from envbuild.progress import SILENT
-from envbuild.simulator.choice import machine_for, occasions_of, switches_for
+from envbuild.simulator.choice import machine_for, occasions_of, occasions_of_input, switches_for
 from envbuild.simulator.trace import Launched, Trace
 from envbuild.stack.record import Support
 from envbuild.stack.report import Check
@@ -174,3 +174,11 @@ def test_only_a_cut_model_gets_a_cache_of_a_fixed_size(tmp_path, catalog):
         )
         switches = switches_for(RECORD, machine, catalog, occasions_of(dummy))
         assert any("--kv-cache-memory-bytes" in switch.serve_args for switch in switches) != uncut
+
+
+@pytest.mark.parametrize(("name", "has_cudnn"), [("Qwen3-30B-A3B", True), ("Qwen2.5-VL-7B-Instruct", False)])
+def test_sglang_does_without_cudnn_only_for_an_image_encoder(catalog, name, has_cudnn):
+    record = replace(RECORD, engine="sglang", package="sglang", version="0.5.23")
+    machine = machine_for(record, catalog.gpus.parse("H100"), 580, catalog)
+    switches = switches_for(record, machine, catalog, occasions_of_input(described(name)))
+    assert all("ENVBUILD_WITHOUT_CUDNN" not in switch.env for switch in switches) == has_cudnn

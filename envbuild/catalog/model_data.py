@@ -60,6 +60,7 @@ _TRAITS = (
     "adapter-bias",
     "mislabelled-tokenizer",
     "quantized-cache",
+    "fp4-experts",
 )
 """The words by which an entry picks models.
 

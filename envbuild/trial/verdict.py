@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +25,8 @@ _READS_A_MODELS_FILES = re.compile(
 )
 """In the paths of a traceback."""
 _TEMPLATE_FAULT = re.compile(r"(?i)jinja|template")
+_ONLY_A_PLACE = re.compile(r": at \d+:\d+:$")
+"""Triton goes on with the kernel's source, a caret, and then the cause."""
 _WRONG_GCC = re.compile(r"unsupported GNU version")
 _LACK_IN_A_TOOLKIT = re.compile(r"fatal error: .*: No such file|cannot find -l|Unsupported gpu architecture")
 
@@ -71,6 +74,9 @@ def _sentence(failure: Failure, log: str) -> str:
         own = (other[start:] for other in reversed(earlier) if other.startswith(line[:start]))
         if code := next((text for text in own if text.strip(" ^~")), "").strip():
             sentence += f" at `{code}`"
+    elif _ONLY_A_PLACE.search(sentence):
+        later = (other[start:].strip() for other in log.splitlines()[failure.number :])
+        sentence += next((f" {cause}" for caret, cause in pairwise(later) if caret == "^"), "")
     return sentence[:_LONGEST_SENTENCE]
 
 

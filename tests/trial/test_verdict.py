@@ -138,3 +138,11 @@ def test_figures_are_the_last_that_were_logged_and_their_parts_add_up():
 def test_what_this_machines_compilers_lack_is_not_the_models_fault(sentence, with_wheels, with_the_hosts):
     assert bool(hosts_fault(sentence, None)) == with_wheels
     assert bool(hosts_fault(sentence, Path("/opt/cuda"))) == with_the_hosts
+
+
+def test_tritons_error_is_given_with_the_cause_below_its_caret(judge):
+    cause = 'ValueError("type fp8e4nv not supported in this architecture")'
+    log = traceback("triton.compiler.errors.CompilationError: at 1:0:").splitlines(keepends=True)
+    prefix = log[0].partition("Traceback")[0]
+    log[5:5] = [f"{prefix}{line}\n" for line in ("def kernel(", "^", cause)]
+    assert judge("".join(log)) == ("failed", f"triton.compiler.errors.CompilationError: at 1:0: {cause}")

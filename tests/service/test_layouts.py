@@ -205,12 +205,13 @@ class TestMemoryThatIsTheHostsToo:
     ("model", "release", "flags"),
     [
         (HUGE, "vllm 0.35.0", "--moe-backend triton"),
-        (described("gpt-oss-20b"), "vllm 0.35.0", "--moe-backend marlin"),
+        (described("gpt-oss-20b"), "vllm 0.35.0", "--moe-backend triton"),
+        (MOE, "sglang 0.5.23", "--moe-runner-backend triton"),
         (described("gpt-oss-20b"), "sglang 0.5.23", "--moe-runner-backend marlin"),
         (described("DeepSeek-V3", expert_dtype="fp4"), "vllm 0.35.0", None),
     ],
 )
-def test_quantised_experts_on_sm_100_get_a_kernel_that_is_not_fetched(cases, model, release, flags):
+def test_experts_on_sm_100_get_a_kernel_that_is_not_fetched(cases, model, release, flags):
     launch = planned(cases, model, release, "8x B200")
     assert flags in " ".join(launch.flags) if flags else "--moe" not in " ".join(launch.flags)
     assert any("fetches TensorRT" in each for each in judge_launch(launch, cases).not_judged) == (not flags)

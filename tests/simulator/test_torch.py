@@ -112,7 +112,7 @@ worker.join()
 
 def test_cuda_bindings_tells_whether_a_stream_is_being_captured(there):
     output, trace = there("""
-import envbuild.probe.capturing, torch
+import envbuild.probe.bindings, torch
 from cuda.bindings import runtime
 say = lambda: print(*(each.name for each in runtime.cudaStreamGetCaptureInfo(stream.cuda_stream)[:2]))
 stream, a = torch.cuda.Stream(), torch.ones(3, device="cuda")
@@ -123,3 +123,8 @@ say()
 """)
     assert output.split()[1::2] == ["cudaStreamCaptureStatusActive", "cudaStreamCaptureStatusNone"]
     assert output.split()[::2] == ["cudaSuccess"] * 2 and trace.limits == []
+
+
+def test_a_kernel_in_cute_dsl_is_launched_without_tvm_too(there):
+    _, trace = there("import envbuild.probe.bindings\n" + CUTE.replace(', options="--enable-tvm-ffi"', ""))
+    assert any("greet" in kernel for entry in trace.launched for kernel in entry.kernels)

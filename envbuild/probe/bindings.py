@@ -1,4 +1,4 @@
-"""Once this is imported, cuda.bindings asks the driver whether a stream is being captured.
+"""Once this is imported, cuda.bindings asks the driver for the count of cards and the state of a capture.
 
 It would ask a CUDA runtime that is linked into it, which the simulator cannot replace. A standby imports it.
 """
@@ -10,10 +10,15 @@ from typing import Any
 from cuda.bindings import driver, runtime  # type: ignore[import-not-found]
 
 
-def _status(stream: int) -> tuple[Any, ...]:
+def _count() -> tuple[Any, int]:
+    error, count = driver.cuDeviceGetCount()
+    return runtime.cudaError_t(int(error)), count
+
+
+def _capture(stream: int) -> tuple[Any, ...]:
     """The graph and its nodes, which follow the status, are not known."""
     error, status = driver.cuStreamIsCapturing(stream)
     return runtime.cudaError_t(int(error)), runtime.cudaStreamCaptureStatus(int(status)), None, None
 
 
-runtime.cudaStreamGetCaptureInfo = _status
+runtime.cudaGetDeviceCount, runtime.cudaStreamGetCaptureInfo = _count, _capture

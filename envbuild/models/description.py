@@ -258,10 +258,10 @@ class ModelDescription(Struct, frozen=True):
             found.add(self.draft.kind)
         if self.quantization:
             found |= {"quantized", self.quantization.scheme, *self.quantization.packing}
+            if self.quantization.expert_bits == 4:
+                found.add("fp4-experts")
         else:
             found.add("unquantized")
-        if self.quantization and self.quantization.expert_bits == 4:
-            found.add("fp4-experts")
         if "cache" in self.quantization_settings:
             found.add("quantized-cache")
         if self.has_mislabelled_tokenizer:

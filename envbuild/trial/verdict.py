@@ -67,7 +67,8 @@ def hosts_fault(sentence: str, toolkit: Path | None) -> str | None:
 
 def _sentence(failure: Failure, log: str) -> str:
     """From the exception's name on, without what the logger put before it."""
-    *earlier, line = log.splitlines()[: failure.number]
+    lines = log.splitlines()
+    *earlier, line = lines[: failure.number]
     start = max(line.find(failure.exception), 0) if failure.exception else 0
     sentence = line[start:].strip()
     if sentence == failure.exception:  # With no message, only the code that raised it says what is wrong.
@@ -75,7 +76,7 @@ def _sentence(failure: Failure, log: str) -> str:
         if code := next((text for text in own if text.strip(" ^~")), "").strip():
             sentence += f" at `{code}`"
     elif _ONLY_A_PLACE.search(sentence):
-        later = (other[start:].strip() for other in log.splitlines()[failure.number :])
+        later = (other[start:].strip() for other in lines[failure.number :])
         sentence += next((f" {cause}" for caret, cause in pairwise(later) if caret == "^"), "")
     return sentence[:_LONGEST_SENTENCE]
 

@@ -206,6 +206,7 @@ class TestMemoryThatIsTheHostsToo:
     [
         (HUGE, "vllm 0.35.0", "--moe-backend triton"),
         (described("gpt-oss-20b"), "vllm 0.35.0", "--moe-backend triton"),
+        (HUGE, VLLM, None),
         (MOE, "sglang 0.5.23", "--moe-runner-backend triton"),
         (described("gpt-oss-20b"), "sglang 0.5.23", "--moe-runner-backend marlin"),
         (described("DeepSeek-V3", expert_dtype="fp4"), "vllm 0.35.0", None),

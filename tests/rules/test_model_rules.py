@@ -200,6 +200,15 @@ def test_a_checkpoints_fp8_cache_is_kept_from_flashinfer_where_there_is_no_nvcc(
     assert "FP8 cache" not in said(False) + said(True, kv_cache_quant_algo="FP8")
 
 
+def test_a_checkpoints_fp8_cache_is_refused_on_turing_where_no_flag_undoes_it(judged):
+    def said(release, **cache):
+        table = {"quant_method": "modelopt", "quant_algo": "NVFP4", **cache}
+        return judged(described(DENSE, quantization_config=table), release, gpu="T4")
+
+    assert "error quantization-unsupported" in said("vllm 0.19.1", kv_cache_quant_algo="FP8")
+    assert "error" not in said("vllm 0.19.1") + said("vllm 0.35.0", kv_cache_quant_algo="FP8")
+
+
 def test_what_own_code_imports_counts_only_where_it_runs(judged, case, tmp_path):
     files = {
         "configuration_internvl_chat.py": "import os, strange\nfrom transformers.utils import Unheard\n",

@@ -59,6 +59,24 @@ def test_the_cache_is_what_the_whole_model_leaves(tmp_path):
     assert 55 << 30 < trial.weight_bytes + trial.kv_cache_bytes < 79 << 30
 
 
+def test_a_config_without_its_code_may_have_a_scaled_rope_and_a_table_for_each_layer(tmp_path):
+    block = {"attention": {"no_op": False, "n_heads_in_group": 4}, "ffn": {"no_op": False, "ffn_mult": 1.0}}
+    rope = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 4096}
+    folder = model_folder(
+        tmp_path / "m",
+        "Qwen3-8B-AWQ",
+        architectures=["DeciLMForCausalLM"],
+        model_type="nemotron-nas",
+        auto_map={"AutoConfig": "absent.Config"},
+        quantization_config=None,
+        rope_scaling=rope,
+        num_hidden_layers=2,
+        block_configs=[block, block],
+    )
+    trial = tried(folder, tmp_path).model.trial
+    assert trial.result == "started", trial.detail
+
+
 def test_a_broken_chat_template_is_the_models_failure(tmp_path):
     folder = shutil.copytree(fetch_model(PINNED_EXAMPLE, SILENT).folder, tmp_path / "m")
     settings = json.loads((folder / "tokenizer_config.json").read_text())

@@ -11,6 +11,8 @@ from envbuild.simulator.trace import Fault
 
 # Engines divide by 1024, whichever way they spell the unit.
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_CUTLASS_ERROR = "Error Internal"
+"""CUTLASS's one status for whatever error the driver gave it."""
 
 
 def figure(pattern: str | None, log: str) -> int | None:
@@ -31,7 +33,8 @@ def backends(patterns: Mapping[str, str], ran: SimulatorRan) -> dict[str, str]:
 def real_fault(ran: SimulatorRan, stopped: bool) -> str | None:
     """An error of the driver that a real GPU would give too."""
     # Libraries also ask about kernels just to learn whether they fit. Only an error that was logged mattered.
-    logged = [fault for fault in reversed(ran.trace.faults) if stopped and fault.error in ran.log]
+    faults = reversed(ran.trace.faults) if stopped else ()
+    logged = [fault for fault in faults if fault.error in ran.log or _CUTLASS_ERROR in ran.log]
     return next(map(_describe, ran.trace.refused or logged), None)
 
 

@@ -271,3 +271,10 @@ def test_the_context_is_the_longest_that_fits(case, catalog):
     context = placement(case(model), gpu).max_context
     assert context < model.context
     assert 0 <= room / model.kv_bytes_per_token - context < 256
+
+
+@pytest.mark.parametrize(("gpu", "refused"), [("A100", True), ("H100", False)])
+def test_every_sglang_refuses_fp8_experts_before_ada(judged, gpu, refused):
+    for release in ("sglang 0.5.10.post1", "sglang 0.5.23"):
+        said = judged(described("DeepSeek-V3"), release, "5.3.0", gpu=gpu)
+        assert any(line.startswith("error") and "fp8e4nv" in line for line in said.splitlines()) == refused

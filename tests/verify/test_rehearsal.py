@@ -71,6 +71,7 @@ def test_a_pass_says_what_ran(rehearse):
         ({"refused": [NO_IMAGE]}, "`launches`.*toy/_C.so, kernel _Z1k"),
         ({"stops_at": "health", "refused": [NO_IMAGE], "limits": [LIMIT]}, "toy/_C.so"),
         ({"stops_at": "health", "faults": [NO_IMAGE], "log": NO_IMAGE.error}, "toy/_C.so"),
+        ({"stops_at": "health", "faults": [NO_IMAGE], "log": "RuntimeError: Error Internal"}, "toy/_C.so"),
         ({"stops_at": "health", "log": "ImportError: no module"}, "`health`"),
         ({"stops_at": "streaming", "log": "Could not find nvcc"}, "`streaming`"),
         ({"log": "Fallback to pytorch engine"}, "silent fall-back"),

@@ -77,13 +77,15 @@ class EngineTrial(Model, frozen=True):
     figures: dict[Figure, str] = {}
     tokens_bound_context: bool = False
     """It starts with a context that its cache cannot hold, and refuses such a request."""
+    unquantized: str | None = None
+    """In the log of a start with plain weights. Dummies load even if the quantisation was overlooked."""
     encode: Route | None = None
     decode: Route | None = None
     switch: tuple[Shortcut, ...] = ()
     offer: tuple[Offer, ...] = ()
 
     def __post_init__(self) -> None:
-        check_patterns(self.figures.values())
+        check_patterns(filter(None, [*self.figures.values(), self.unquantized]))
 
     def shortcuts(self, launch: Launch) -> list[Shortcut]:
         held = (switch for switch in self.switch if switch.holds(launch.record.version, launch.arch))

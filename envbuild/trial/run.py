@@ -207,7 +207,7 @@ class Trials(Struct, frozen=True):
         return Sandbox([*environment_files(installed.folder), *toolkit], [home], variables, home)
 
     def _read(self, trial: Trial, start: _Start, ran: SimulatorRan, checks: Sequence[Checked]) -> Trial:
-        result, detail = verdict(ran, checks, start.dummy, start.data.doubts)
+        result, detail = verdict(ran, checks, start.dummy, start.data)
         figures = {name: figure(pattern, ran.log) for name, pattern in start.data.engine.figures.items()}
         tokens, context = figures.get("tokens"), figures.get("context")
         limits = [

@@ -14,7 +14,7 @@ from envbuild.models.standin.folder import Dummy
 from envbuild.probe.events import Checked, SimulatorRan
 from envbuild.probe.session import some
 from envbuild.probe.tasks import ROUTE_CHECKS
-from envbuild.trial.data import Doubt
+from envbuild.trial.data import Doubt, TrialData
 from envbuild.trial.reading import downloads, real_fault
 
 Verdict = tuple[Literal["started", "failed", "inconclusive"], str | None]
@@ -31,10 +31,13 @@ _WRONG_GCC = re.compile(r"unsupported GNU version")
 _LACK_IN_A_TOOLKIT = re.compile(r"fatal error: .*: No such file|cannot find -l|Unsupported gpu architecture")
 
 
-def verdict(ran: SimulatorRan, checks: Sequence[Checked], dummy: Dummy, doubts: Sequence[Doubt]) -> Verdict:
+def verdict(ran: SimulatorRan, checks: Sequence[Checked], dummy: Dummy, data: TrialData) -> Verdict:
     stop = next((check for check in checks if check.status == "failed"), None)
     if fault := real_fault(ran, stop is not None):
         return "failed", fault
+    unquantized = data.engine.unquantized
+    if dummy.whole.quantization and unquantized and re.search(unquantized, ran.log):
+        return "inconclusive", "the engine overlooked the model's quantisation, and took plain weights."
     if stop is None:
         return ("started", None) if ran.trace.launched else ("inconclusive", "the server launched no kernel.")
     survived = any((check.name, check.status) == ("alive", "passed") for check in checks)
@@ -51,7 +54,7 @@ def verdict(ran: SimulatorRan, checks: Sequence[Checked], dummy: Dummy, doubts: 
         limits = f"the simulator does not imitate {some(ran.trace.limits)}; " if ran.trace.limits else ""
         return "inconclusive", f"{limits}{stop.detail}."
     sentence = _sentence(failure, log)
-    if reason := next(_reasons_to_doubt(sentence, failure, ran, dummy, doubts), None):
+    if reason := next(_reasons_to_doubt(sentence, failure, ran, dummy, data.doubts), None):
         return "inconclusive", f"{reason}. The engine said: {sentence}"
     return "failed", sentence
 

@@ -31,10 +31,10 @@ def traceback(exception, file="engine/layers/linear.py", code="raise error"):
 
 @pytest.fixture
 def judge(catalog):
-    def judged(log="", stop=DIED, supplied=(), later=(), **trace):
+    def judged(log="", stop=DIED, supplied=(), later=(), quantization=None, **trace):
         ran = SimulatorRan("sm_90", Trace(**{"launched": LAUNCHED, **trace}), log, None, 1.0, False)
-        doubts = load_trial_data("vllm", catalog).doubts
-        return verdict(ran, [stop, *later] if stop else [], SimpleNamespace(supplied=supplied), doubts)
+        dummy = SimpleNamespace(supplied=supplied, whole=SimpleNamespace(quantization=quantization))
+        return verdict(ran, [stop, *later] if stop else [], dummy, load_trial_data("vllm", catalog))
 
     return judged
 
@@ -42,6 +42,15 @@ def judge(catalog):
 def test_a_start_needs_an_answer_and_a_kernel(judge):
     assert judge(stop=None) == ("started", None)
     assert judge(stop=None, launched=[])[0] == "inconclusive"
+
+
+def test_a_start_without_the_models_quantisation_proves_nothing(judge):
+    log = (
+        "Initializing a V1 LLM engine (v0.19.1) with config: model='m', quantization={}, enforce_eager=False"
+    )
+    assert judge(log.format(None), stop=None, quantization="fp8")[0] == "inconclusive"
+    assert judge(log.format("modelopt"), stop=None, quantization="fp8")[0] == "started"
+    assert judge(log.format(None), stop=None)[0] == "started"
 
 
 def test_a_failure_has_the_engines_own_sentence(judge):

@@ -106,6 +106,7 @@ def _write_one(
         if _SMALL_FILES.fullmatch(file) and size <= _LARGEST_SMALL_FILE:
             _copy(source, file, target)
     supplied = dict(_supply_config_class(target, cut.config, whole))
+    supplied.update(_supply_producer(target, source))
     _write_json(target / "config.json", cut.config)
     described = describe_config(source.name, cut.config)
     supplied.update(_supply_tokenizer(target, replace(described, task=whole.task)))
@@ -158,6 +159,16 @@ def _supply_config_class(
         "code",
         f"the folder lacks {', '.join(missing)}, so a plain config class stood for the model's own code",
     )
+
+
+def _supply_producer(target: Path, source: Source) -> Iterator[tuple[str, str]]:
+    """vLLM knows ModelOpt's file by that key, which a config by itself may have lost."""
+    path = target / "hf_quant_config.json"
+    if not path.exists() or any(map(_SHARD.fullmatch, source.sizes)):
+        return
+    if "producer" not in (values := json.loads(path.read_bytes())):
+        _write_json(path, {**values, "producer": {"name": "modelopt"}})
+        yield "producer", f"{path.name} names no producer, so ModelOpt was named"
 
 
 def _supply_tokenizer(target: Path, model: ModelDescription) -> Iterator[tuple[str, str]]:

@@ -27,6 +27,8 @@ _READS_A_MODELS_FILES = re.compile(
 _TEMPLATE_FAULT = re.compile(r"(?i)jinja|template")
 _ONLY_A_PLACE = re.compile(r": at \d+:\d+:$")
 """Triton goes on with the kernel's source, a caret, and then the cause."""
+_ONLY_A_COUNT = re.compile(r"\d+ validation errors? for \w+$")
+"""pydantic goes on with the cause, perhaps below a field's name, and then its details in brackets."""
 _WRONG_GCC = re.compile(r"unsupported GNU version")
 _LACK_IN_A_TOOLKIT = re.compile(r"fatal error: .*: No such file|cannot find -l|Unsupported gpu architecture")
 
@@ -81,6 +83,9 @@ def _sentence(failure: Failure, log: str) -> str:
     elif _ONLY_A_PLACE.search(sentence):
         later = (other[start:].strip() for other in lines[failure.number :])
         sentence += next((f" {cause}" for caret, cause in pairwise(later) if caret == "^"), "")
+    elif _ONLY_A_COUNT.search(sentence):
+        causes = (other[start:].partition(" [type=") for other in lines[failure.number :])
+        sentence += next((f": {cause.strip()}" for cause, details, _ in causes if details), "")
     return sentence[:_LONGEST_SENTENCE]
 
 

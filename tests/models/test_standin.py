@@ -92,13 +92,14 @@ def test_a_configs_text_stays_text_in_the_stand_in_class(tmp_path):
 
 @pytest.mark.parametrize("has_weights", [False, True])
 def test_modelopt_is_named_only_for_a_config_by_itself(tmp_path, has_weights):
-    files = {"hf_quant_config.json": '{"quantization": {"quant_algo": "FP8"}}'}
+    files = {"hf_quant_config.json": '{"quantization": {"quant_algo": "NVFP4"}}'}
     given = small(tmp_path, "Qwen3-8B-AWQ", files, quantization_config=None)
     if has_weights:
         tensors.write_zeros(given.folder / "model.safetensors", {"a": tensors.Tensor("BF16", (64, 64))})
     dummy = write_dummy(given, tmp_path, needs_weights=False)
     written = json.loads((dummy.model.folder / "hf_quant_config.json").read_text())
     assert written.get("producer") == (None if has_weights else {"name": "modelopt"})
+    assert written["quantization"].get("group_size") == (None if has_weights else 16)
     assert ("no producer" in " ".join(dummy.limits)) != has_weights
 
 

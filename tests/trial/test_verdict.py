@@ -155,3 +155,16 @@ def test_tritons_error_is_given_with_the_cause_below_its_caret(judge):
     prefix = log[0].partition("Traceback")[0]
     log[5:5] = [f"{prefix}{line}\n" for line in ("def kernel(", "^", cause)]
     assert judge("".join(log)) == ("failed", f"triton.compiler.errors.CompilationError: at 1:0: {cause}")
+
+
+def test_pydantics_error_is_given_with_its_cause(judge):
+    count = "pydantic_core._pydantic_core.ValidationError: 1 validation error for VllmConfig"
+    lines = [
+        "Traceback (most recent call last):",
+        '  File "/venv/engine/config.py", line 7, in create',
+        "    validate()",
+        count,
+        "  Value error, no group size [type=value_error, input_value=ArgsKwargs(())]",
+    ]
+    log = "".join(f"(APIServer pid=7) {line}\n" for line in lines)
+    assert judge(log) == ("failed", f"{count}: Value error, no group size")

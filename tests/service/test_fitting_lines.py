@@ -152,6 +152,22 @@ def test_quantised_experts_on_sm_100_do_without_a_missing_nvcc(cases, model, bac
     assert f"--moe-backend {backend}" in line(False) and "--moe-backend" not in line(True)
 
 
+@pytest.mark.parametrize(
+    ("release", "card", "flag", "is_there"),
+    [
+        ("vllm 0.35.0", "8x A100 80GB", "--kv-cache-dtype bfloat16", True),
+        ("vllm 0.35.0", "8x H200", "--kv-cache-dtype", False),
+        ("vllm 0.19.1", "8x H200", "--moe-backend triton", True),
+    ],
+)
+def test_modelopts_latent_mixture_gets_a_cache_and_experts_that_run(cases, release, card, flag, is_there):
+    table = {"quant_method": "modelopt", "quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}
+    launch = planned(
+        cases, described("DeepSeek-V3", quantization_config=table), release, card, has_nvcc=False
+    )
+    assert (flag in " ".join(launch.flags)) == is_there
+
+
 def test_the_engine_chooses_a_context_that_is_in_doubt(cases):
     def context(model, release, card):
         return value(planned(cases, model, release, card), "context")

@@ -73,7 +73,7 @@ def test_a_config_without_its_code_may_have_a_scaled_rope_and_a_table_for_each_l
         num_hidden_layers=2,
         block_configs=[block, block],
     )
-    trial = tried(folder, tmp_path).model.trial
+    trial = tried(folder, tmp_path, trust_remote_code=True).model.trial
     assert trial.result == "started", trial.detail
 
 

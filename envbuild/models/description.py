@@ -208,6 +208,8 @@ class ModelDescription(Struct, frozen=True):
     config_keys: frozenset[str] = frozenset()
     """Those that the config or one inside it sets to something."""
     config: Mapping[str, Any] = {}
+    modelopt: Mapping[str, Any] = {}
+    """What hf_quant_config.json holds."""
     task: Task = "generate"
     task_basis: Basis = "files"
     adapters: tuple[Adapter, ...] = ()
@@ -233,6 +235,11 @@ class ModelDescription(Struct, frozen=True):
     @property
     def types(self) -> tuple[str, ...]:
         return (self.model_type, *self.inner_types) if self.model_type else self.inner_types
+
+    @property
+    def lacks_producer(self) -> bool:
+        """ModelOpt always writes that key, and without it vLLM overlooks the quantisation."""
+        return bool(self.modelopt) and "producer" not in self.modelopt
 
     @property
     def widening(self) -> int:

@@ -32,6 +32,9 @@ def kind_of(model: ModelDescription) -> str:
     config = Config(model.config, model.name)
     traits = sorted(model.traits - _UNNAMED_TRAITS)
     words = [model.architecture or model.model_type, model.dtype, *traits]
+    # A config by itself is tried with the key supplied, which says nothing of a checkpoint that lacks it.
+    if model.lacks_producer and not model.is_config_only:
+        words.append("no-producer")
     features = [
         words,
         config.language.text("model_type"),

@@ -180,6 +180,7 @@ def _describe(name: str, config: Config, modelopt: Config | None) -> ModelDescri
         and "rope_theta" not in language.values,
         config_keys=frozenset(key for table in _tables(config) for key in table.values if table.values[key]),
         config=config.values,
+        modelopt=modelopt.values if modelopt else {},
     )
 
 

@@ -112,10 +112,7 @@ class Economy(Struct, frozen=True):
 @contextmanager
 def _cut(whole: ModelDescription) -> Iterator[tuple[ModelDescription, str]]:
     assert whole.folder
-    modelopt = whole.folder / "hf_quant_config.json"
-    cut = cut_config(
-        whole.config, whole.name, json.loads(modelopt.read_bytes()) if modelopt.exists() else None
-    )
+    cut = cut_config(whole.config, whole.name, whole.modelopt)
     with tempfile.TemporaryDirectory(prefix="envbuild-cut-") as scratch:
         folder = Path(shutil.copytree(whole.folder, Path(scratch, whole.folder.name)))
         (folder / "config.json").write_text(json.dumps(cut.config), encoding="utf-8")

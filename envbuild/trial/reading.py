@@ -34,7 +34,8 @@ def real_fault(ran: SimulatorRan, stopped: bool) -> str | None:
     """An error of the driver that a real GPU would give too."""
     # Libraries also ask about kernels just to learn whether they fit. Only an error that was logged mattered.
     faults = reversed(ran.trace.faults) if stopped else ()
-    logged = [fault for fault in faults if fault.error in ran.log or _CUTLASS_ERROR in ran.log]
+    hides_its_cause = _CUTLASS_ERROR in ran.log
+    logged = [fault for fault in faults if hides_its_cause or fault.error in ran.log]
     return next(map(_describe, ran.trace.refused or logged), None)
 
 

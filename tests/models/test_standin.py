@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from envbuild.errors import InputError, SurroundingsError
 from envbuild.models.checkpoint import check_checkpoint
+from envbuild.models.kind import kind_of
 from envbuild.models.load import describe_config
 from envbuild.models.ref import ModelRef
 from envbuild.models.standin import tensors
@@ -101,6 +102,7 @@ def test_modelopt_is_named_only_for_a_config_by_itself(tmp_path, has_weights):
     assert written.get("producer") == (None if has_weights else {"name": "modelopt"})
     assert written["quantization"].get("group_size") == (None if has_weights else 16)
     assert ("no producer" in " ".join(dummy.limits)) != has_weights
+    assert ("no-producer" in kind_of(dummy.whole)) == has_weights
 
 
 def test_a_checkpoints_own_files_and_tensor_names_are_used(tmp_path):

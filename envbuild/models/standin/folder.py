@@ -106,7 +106,7 @@ def _write_one(
         if _SMALL_FILES.fullmatch(file) and size <= _LARGEST_SMALL_FILE:
             _copy(source, file, target)
     supplied = dict(_supply_config_class(target, cut.config, whole))
-    supplied.update(_supply_modelopt_keys(target, source))
+    supplied.update(_supply_modelopt_keys(target, whole))
     _write_json(target / "config.json", cut.config)
     described = describe_config(source.name, cut.config)
     supplied.update(_supply_tokenizer(target, replace(described, task=whole.task)))
@@ -161,15 +161,12 @@ def _supply_config_class(
     )
 
 
-def _supply_modelopt_keys(target: Path, source: Source) -> Iterator[tuple[str, str]]:
-    """vLLM needs keys that ModelOpt always writes, and that a config by itself may have lost."""
-    path = target / "hf_quant_config.json"
-    if not path.exists() or any(map(_SHARD.fullmatch, source.sizes)):
-        return
-    values = json.loads(path.read_bytes())
-    if "producer" not in values and isinstance(given := values.get("quantization"), dict):
+def _supply_modelopt_keys(target: Path, whole: ModelDescription) -> Iterator[tuple[str, str]]:
+    """A config by itself may have lost keys that its checkpoint has."""
+    given, path = whole.modelopt.get("quantization"), target / "hf_quant_config.json"
+    if whole.is_config_only and whole.lacks_producer and isinstance(given, dict):
         usual = {"group_size": 16, "exclude_modules": []} if given.get("quant_algo") == "NVFP4" else {}
-        _write_json(path, {**values, "producer": {"name": "modelopt"}, "quantization": usual | given})
+        _write_json(path, {**whole.modelopt, "producer": {"name": "modelopt"}, "quantization": usual | given})
         yield "producer", f"{path.name} names no producer, so ModelOpt's usual keys were supplied"
 
 

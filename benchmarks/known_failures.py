@@ -4,6 +4,7 @@
 
 CONFIGS has a folder with a config.json for each model, named OWNER--MODEL. Each stack is installed in the
 cache. Where the fault lies in one layer, the model keeps only a few, so that one card holds it.
+SGLang 0.5.10 needs a CUDA 12 toolkit in CUDA_HOME.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 
 from trying import cpu_seconds, try_unjudged
 
+from envbuild.errors import SurroundingsError
 from envbuild.service.own import OwnSetup
 
 _INT8 = {"num_bits": 8, "type": "int", "symmetric": True}
@@ -118,7 +120,11 @@ def main() -> None:
             write_config(case, arguments.configs, model := Path(scratch, case.config))
             before = cpu_seconds()
             own = OwnSetup(tuple(case.flags.split()), case.env)
-            trial = try_unjudged(case.engine, case.gpu, model, own, case.constraints)
+            try:
+                trial = try_unjudged(case.engine, case.gpu, model, own, case.constraints)
+            except SurroundingsError as error:
+                print(f"| {case.engine} | {case.gpu} | {case.config} | not run | | {error} |", flush=True)
+                continue
         is_same = trial.result == "failed" and re.search(case.sentence, trial.detail or "")
         print(
             f"| {case.engine} | {case.gpu} | {case.config} | {'yes' if is_same else 'no'} | "

@@ -4,7 +4,7 @@
 
 CONFIGS has a folder with a config.json for each model, named OWNER--MODEL. Each stack is installed in the
 cache. Where the fault lies in one layer, the model keeps only a few, so that one card holds it.
-SGLang 0.5.10 needs a CUDA 12 toolkit in CUDA_HOME.
+SGLang 0.5.10 needs a whole CUDA 12 toolkit in CUDA_HOME.
 """
 
 from __future__ import annotations
